@@ -1,0 +1,1 @@
+"""Sparse Gaussian graphical models by the simple graph maker, batched in JAX."""

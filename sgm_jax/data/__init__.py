@@ -1,0 +1,1 @@
+"""Host: input checks, diagnostics and tables on disk."""

@@ -1,0 +1,1 @@
+"""Host: chunks, widths, devices and progress; `fit` and its result."""

@@ -1,0 +1,1 @@
+"""Pure JAX: one file per estimator."""

@@ -1,0 +1,82 @@
+"""What a solver returns."""
+
+from enum import IntEnum
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+
+class Status(IntEnum):
+    """How a solve ended. Larger is worse, so the status of several solves is their maximum."""
+
+    CONVERGED = 0
+    ROUNDING = 1
+    STEP_LIMIT = 2
+    TOO_NARROW = 3
+    DIVERGED = 4
+    INVALID = 5
+
+    @property
+    def advice(self) -> str:
+        """What happened, and what to do about it."""
+        return _ADVICE[self]
+
+
+_ADVICE = {
+    Status.CONVERGED: "the optimality conditions hold to the tolerance",
+    Status.ROUNDING: "rounding error exceeds the tolerance; use float64 or a larger tol",
+    Status.STEP_LIMIT: "the step limit was reached; raise max_steps, the ridge or the penalty",
+    Status.TOO_NARROW: "a column needs more entries than the working set holds; raise width",
+    Status.DIVERGED: "the objective is unbounded below; raise the ridge or the penalty",
+    Status.INVALID: "the input is not finite, or a penalty or a variance is negative",
+}
+
+
+class Report(NamedTuple):
+    """How a solve went, without its result."""
+
+    status: Array
+    steps: Array
+    residual: Array
+
+
+class Solution(NamedTuple):
+    """The result of one solve. Under `vmap` every field gains the mapped axes.
+
+    Attributes:
+        precision: The (p, p) estimate. Zeros are exact.
+        status: A `Status` code.
+        converged: Whether `status` is `Status.CONVERGED`.
+        steps: The number of solver steps.
+        residual: The largest violation of the optimality conditions at `precision`.
+    """
+
+    precision: Array
+    status: Array
+    converged: Array
+    steps: Array
+    residual: Array
+
+
+def conclude(precision: Array, report: Report) -> Solution:
+    converged = report.status == Status.CONVERGED.value
+    return Solution(precision, report.status, converged, report.steps, report.residual)
+
+
+def largest(values: Array, axis: int | None = None) -> Array:
+    """The maximum, with NaN counted as infinite: on a CPU `jnp.max` can drop a NaN."""
+    return jnp.max(jnp.where(jnp.isnan(values), jnp.inf, values), axis)
+
+
+def judge(residual: Array, tol: Array, steps: Array) -> Report:
+    """The report of a solve that ended at `residual`."""
+    failure = jnp.where(jnp.isfinite(residual), Status.STEP_LIMIT.value, Status.DIVERGED.value)
+    status = jnp.where(residual <= tol, Status.CONVERGED.value, failure)
+    return Report(status.astype(jnp.int32), steps, residual)
+
+
+def flag(report: Report, condition: Array, status: Status) -> Report:
+    """Worsen the report's status to `status` where `condition` holds."""
+    worse = jnp.maximum(report.status, status.value)
+    return report._replace(status=jnp.where(condition, worse, report.status))

@@ -1,0 +1,1 @@
+"""Graph models, error measures, simulation and classification studies, and theory."""

@@ -1,0 +1,1 @@
+"""Pure JAX: fold covariances, criteria and the penalty search that all methods share."""
