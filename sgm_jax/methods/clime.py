@@ -1,0 +1,105 @@
+"""CLIME: constrained l1 minimisation for inverse matrix estimation."""
+
+from dataclasses import dataclass, field
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from sgm_jax.solver.simplex import Vertex, dual_simplex, origin
+from sgm_jax.solver.solution import Report, Solution, conclude, largest
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class ClimePath:
+    """CLIME on one covariance, at penalties taken in any order.
+
+    Attributes:
+        cov: The symmetric (p, p) covariance, with any ridge already added.
+        width: The most nonzeros that a column may hold; p if None.
+    """
+
+    cov: Array
+    width: int | None = field(default=None, metadata={"static": True})
+
+    def top(self) -> Array:
+        """A penalty from which the estimate is diagonal.
+
+        Column j is (1 - lam) / cov[j, j] times e_j for as long as that is feasible, unless some
+        covariance rivals the variance: then only lam = 1, where theta = 0, is sure to do.
+        """
+        variance = jnp.diag(self.cov)
+        ratio = largest(jnp.abs(self.cov - jnp.diag(variance)) / variance)
+        return jnp.where(ratio < 1, ratio / (1 + ratio), 1)
+
+    def start(self) -> Vertex:
+        return origin(jnp.eye(len(self.cov), dtype=self.cov.dtype))
+
+    def solve(self, state: Vertex, lam: Array, tol: Array, max_steps: int) -> tuple[Vertex, Report]:
+        """Solve at `lam`, starting from `state`. The report is the worst over the columns."""
+        p = len(self.cov)
+        lam, tol = jnp.asarray(lam, self.cov.dtype), jnp.asarray(tol, self.cov.dtype)
+        identity = jnp.eye(p, dtype=self.cov.dtype)
+        width = p if self.width is None else self.width
+        state, report = dual_simplex(self.cov, identity, lam, state, tol, max_steps, width)
+        return state, Report(report.status.max(), report.steps.max(), largest(report.residual))
+
+    def estimate(self, state: Vertex) -> Array:
+        """The smaller in size of each mirrored pair."""
+        smaller = jnp.where(
+            jnp.abs(state.theta) <= jnp.abs(state.theta.T), state.theta, state.theta.T
+        )
+        # A pair of equal size and opposite sign would otherwise stay asymmetric.
+        return jnp.triu(smaller) + jnp.triu(smaller, 1).T
+
+
+@partial(jax.jit, static_argnames=("symmetric", "width"))
+def solve_clime(
+    cov: ArrayLike,
+    lam: ArrayLike,
+    *,
+    tol: ArrayLike | None = None,
+    max_steps: int = 10_000,
+    symmetric: bool = True,
+    width: int | None = None,
+) -> Solution:
+    """CLIME on `cov` as given. Column j solves the linear program
+
+        minimise |theta|_1  subject to  |cov @ theta - e_j|_inf <= lam.
+
+    Args:
+        cov: A symmetric (p, p) covariance. If it is singular, a small `lam` is infeasible and
+            the status is `DIVERGED`.
+        lam: The bound on the constraint. From 1 upwards the estimate is zero.
+        tol: The largest violation allowed of primal feasibility, dual feasibility and
+            complementary slackness: by default 1e-4 in float32 and 1e-10 in float64.
+        max_steps: The most simplex pivots for any one column.
+        symmetric: Whether to keep the smaller in size of each mirrored pair. If not, column j is
+            theta_j. The residual is that of the columns either way.
+        width: The most nonzeros that a column may hold; p if None. Less compiles sooner.
+
+    Example:
+        >>> cov = jnp.array([[1.0, 0.5, 0.25], [0.5, 1.0, 0.5], [0.25, 0.5, 1.0]])
+        >>> solution = solve_clime(cov, 0.1)
+        >>> bool(solution.converged)
+        True
+        >>> print(solution.precision.round(2))
+        [[ 1.13 -0.47  0.  ]
+         [-0.47  1.37 -0.47]
+         [ 0.   -0.47  1.13]]
+
+    Reference:
+        Cai, Liu and Luo (2011). A constrained l1 minimization approach to sparse precision matrix
+        estimation. Journal of the American Statistical Association 106, 594-607.
+    """
+    cov = jnp.asarray(cov)
+    if not jnp.issubdtype(cov.dtype, jnp.floating):
+        cov = cov.astype(float)
+    if tol is None:
+        tol = 1e-10 if cov.dtype == jnp.float64 else 1e-4
+    path = ClimePath(cov, width)
+    state, report = path.solve(path.start(), jnp.asarray(lam), jnp.asarray(tol), max_steps)
+    return conclude(path.estimate(state) if symmetric else state.theta.T, report)
