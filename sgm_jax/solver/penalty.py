@@ -21,3 +21,12 @@ def violation(value: Array, gradient: Array, penalty: Array) -> Array:
     at_zero = jnp.maximum(jnp.abs(gradient) - penalty, 0)
     away = jnp.abs(gradient + jnp.where(value > 0, penalty, -penalty))
     return jnp.where(value == 0, at_zero, away)
+
+
+def steepest(gradient: Array, weights: Array, free: float = 0.0) -> Array:
+    """The largest `|gradient| / weights`: the smallest lam that keeps all these entries at zero.
+
+    No lam does that for an entry of weight 0 that has a gradient. It counts as `free`.
+    """
+    ratio = jnp.where(weights > 0, jnp.abs(gradient) / weights, free)
+    return jnp.max(jnp.where(gradient == 0, 0, ratio))

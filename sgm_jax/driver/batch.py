@@ -1,0 +1,103 @@
+"""Run a batch in chunks, and run again whichever members need more room or more digits."""
+
+import math
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from typing import Generic, Protocol, TypeVar
+
+import jax
+import numpy as np
+from numpy.typing import NDArray
+
+from sgm_jax.driver.plan import Plan, Shape, make_plan, resize, sharpen, widen
+from sgm_jax.driver.progress import progress_bar
+from sgm_jax.driver.settings import Compute, Settings
+from sgm_jax.solver.solution import Status
+
+Members = NDArray[np.intp]
+
+
+class Record(Protocol):
+    @property
+    def status(self) -> int: ...
+
+
+R = TypeVar("R", bound=Record)
+
+
+@dataclass
+class Batcher(Generic[R]):
+    """Runs `job` over a batch.
+
+    Attributes:
+        job: From a plan, `plan.size` members and a mask of those that are not padding, to a
+            record for each of those.
+    """
+
+    job: Callable[[Plan, Members, NDArray[np.bool_]], list[R]]
+    shape: Shape
+    settings: Settings
+    compute: Compute
+
+    def __post_init__(self) -> None:
+        self.plan = make_plan(self.shape, self.settings, self.compute)
+
+    def chunks(self, members: Members | None = None) -> Iterator[tuple[Members, list[R]]]:
+        """Each chunk's members and records, in order. Few chunks are in memory at a time."""
+        members = np.arange(self.shape.replicates) if members is None else members
+        threads = self.plan.threads
+        count = min(len(members), threads * math.ceil(len(members) / threads / self.plan.size))
+        waiting = deque(np.array_split(members, count) if count else ())
+        running: deque[tuple[Members, Future[list[R]]]] = deque()
+        pool = ThreadPoolExecutor(threads)
+        try:
+            with progress_bar(self.settings.method, len(members), self.compute.progress) as advance:
+                while waiting or running:
+                    while waiting and len(running) < 2 * threads:
+                        part = waiting.popleft()
+                        running.append((part, pool.submit(self._solve, self.plan, part)))
+                    part, future = running.popleft()
+                    yield part, future.result()
+                    advance(len(part))
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def records(self) -> list[R]:
+        return [record for _, records in self.chunks() for record in records]
+
+    def _solve(self, plan: Plan, members: Members) -> list[R]:
+        if len(members) > plan.size:
+            parts = np.array_split(members, math.ceil(len(members) / plan.size))
+            return [record for part in parts for record in self._solve(plan, part)]
+        try:
+            with jax.enable_x64(plan.dtype == "float64"):
+                padding = np.arange(plan.size) >= len(members)
+                records = self.job(plan, np.resize(members, plan.size), ~padding)
+        except jax.errors.JaxRuntimeError as error:
+            smallest = 1 if plan.mesh is None or plan.share_columns else plan.mesh.size
+            if "RESOURCE_EXHAUSTED" not in str(error) or plan.size == smallest:
+                raise
+            self.plan = replace(self.plan, size=min(self.plan.size, plan.size // 2))
+            return self._solve(replace(plan, size=max(smallest, plan.size // 2)), members)
+
+        status = np.array([record.status for record in records])
+        narrow = status == Status.TOO_NARROW
+        unsettled = ~narrow & (status != Status.CONVERGED) & (status != Status.INVALID)
+        for again, better in ((narrow, widen(plan, self.shape.p)), (unsettled, sharpen(plan, self.compute))):
+            if again.any() and (better := self._fitted(better, int(again.sum()))) is not None:
+                for place, record in zip(np.flatnonzero(again), self._solve(better, members[again]), strict=True):
+                    records[place] = record
+        return records
+
+    def _fitted(self, plan: Plan | None, replicates: int) -> Plan | None:
+        """The plan with chunks for a second run, or None if even one replicate would not fit."""
+        if plan is None:
+            return None
+        try:
+            # A CPU gains nothing from a chunk, and a single shape is compiled once.
+            replicates = 1 if plan.device.platform == "cpu" else replicates
+            return resize(plan, self.shape._replace(replicates=replicates), self.compute)
+        except ValueError:
+            return None

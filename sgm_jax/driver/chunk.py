@@ -1,0 +1,167 @@
+"""Steer one chunk of replicates through its stages. Only a few numbers reach the host."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from jax import Array
+from numpy.typing import NDArray
+
+from sgm_jax.driver import devices
+from sgm_jax.driver.plan import Plan
+from sgm_jax.driver.settings import Penalties, Settings
+from sgm_jax.methods.catalog import Variant
+from sgm_jax.methods.path import Layout
+from sgm_jax.methods.sgm import PAPER_RIDGE
+from sgm_jax.solver.solution import Status
+from sgm_jax.tuning.folds import Sample
+from sgm_jax.tuning.repair import Checked, inspect, repair
+from sgm_jax.tuning.stages import Estimate, Knobs, Pilot, Spec, tune_final, tune_pilot
+
+Mask = NDArray[np.bool_]
+
+# Smaller ridges are tried, in turn, only while the last one shrank the estimate by this much. On
+# the paper's models it shrinks it by less than 0.04.
+SMALLER_RIDGES = (0.007, 0.001)
+FELT_SHRINKAGE = 0.05
+
+
+class Outcome(NamedTuple):
+    """A chunk's results. `status` and `repaired` are on the host, and the rest on the devices."""
+
+    estimate: Estimate
+    checked: Checked
+    status: NDArray[np.int32]
+    repaired: Mask
+
+
+class _Leader(NamedTuple):
+    """Each member's best estimate so far, with what the host knows of it."""
+
+    estimate: Estimate
+    status: NDArray[np.int32]
+    score: NDArray[Any]
+    shrinkage: NDArray[Any]
+    power: NDArray[Any]
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Replicates on the devices.
+
+    Attributes:
+        members: Each one's place in the whole batch.
+        active: Which of them to solve.
+    """
+
+    settings: Settings
+    plan: Plan
+    sample: Sample
+    members: NDArray[np.intp]
+    active: Mask
+    prior: Array | None = None
+
+    def solve(self, dependent: Mask | bool = False) -> Outcome:
+        """Tune, check and repair. With `dependent` columns, no ridge is the best, so it stays."""
+        settings, method = self.settings, self.settings.estimator
+        ridge = settings.ridge
+        if ridge is None:
+            ridge = PAPER_RIDGE if method.ridge else 0.0
+        leader = self._best_variant(ridge)
+        if settings.ridge is None and method.ridge and settings.tunes and settings.criterion != "stars":
+            leader = self._lower_ridge(leader, self.active & ~np.asarray(dependent))
+        return self._make_definite(leader)
+
+    def _best_variant(self, ridge: float) -> _Leader:
+        settings = self.settings
+        variants = settings.estimator.variants
+        if settings.pilot_ridge is not None:
+            powers = dict.fromkeys(power for variant in variants for power in variant.powers)
+            variants = (Variant(settings.pilot_ridge, tuple(powers)),)
+        leader = None
+        for pilot_ridge, powers in variants:
+            pilot = self._pilot(self._knobs(ridge, pilot_ridge, 1.0), self.active)
+            for power in powers if settings.power is None else (settings.power,):
+                rival = self._final(self._knobs(ridge, pilot_ridge, power), pilot, self.active)
+                leader = rival if leader is None else self._contest(leader, rival, self.active)[0]
+                if not settings.tunes:
+                    return leader
+        assert leader is not None
+        return leader
+
+    def _lower_ridge(self, leader: _Leader, open_: Mask) -> _Leader:
+        for ridge in SMALLER_RIDGES:
+            open_ = open_ & (leader.shrinkage > FELT_SHRINKAGE) & (leader.status <= Status.ROUNDING)
+            if not open_.any():
+                break
+            knobs = self._knobs(ridge, self.settings.pilot_ridge, leader.power)
+            rival = self._final(knobs, self._pilot(knobs, open_), open_)
+            leader, open_ = self._contest(leader, rival, open_)
+        return leader
+
+    def _contest(self, leader: _Leader, rival: _Leader, entered: Mask) -> tuple[_Leader, Mask]:
+        """The better of the two for each member, and where that is the rival."""
+        failed, rival_failed = leader.status > Status.ROUNDING, rival.status > Status.ROUNDING
+        wins = entered & ~rival_failed & (failed | (rival.score < leader.score))
+        # An entry that was too narrow has not had its chance, so the member must run again.
+        narrow = Status.TOO_NARROW
+        wins = (wins | (entered & (rival.status == narrow))) & (leader.status != narrow)
+        known = (np.where(wins, new, old) for new, old in zip(rival[1:], leader[1:], strict=True))
+        return _Leader(devices.merge(self.plan, wins, rival.estimate, leader.estimate), *known), wins
+
+    def _make_definite(self, leader: _Leader) -> Outcome:
+        estimate, status = leader.estimate, leader.status
+        checked = self._launch(inspect, None, self.active, estimate)
+        repaired = np.zeros_like(self.active)
+        if self.settings.repair and self.settings.estimator.dtrace:
+            # A member that will run again is repaired then.
+            again = (status == Status.TOO_NARROW) | (status >= Status.DIVERGED)
+            repaired = self.active & ~again & ~devices.fetch(checked.safe)
+        if repaired.any():
+            mended = self._launch(repair, None, repaired, estimate, checked)
+            checked = devices.merge(self.plan, repaired, mended, checked)
+            status = np.maximum(status, devices.fetch(checked.report.status))
+        return Outcome(estimate, checked, status, repaired)
+
+    def _knobs(self, ridge: float, pilot_ridge: float | None, power: Any) -> Knobs:
+        settings = self.settings
+
+        def grids(lams: Penalties) -> NDArray[Any] | None:
+            if lams is None:
+                return None
+            falling = -np.sort(-np.atleast_2d(np.asarray(lams, float)))
+            return falling[self.members % len(falling)]
+
+        values = (
+            ridge,
+            ridge if pilot_ridge is None else pilot_ridge,
+            power,
+            math.nan if settings.offset is None else settings.offset,
+            settings.gamma,
+            settings.tol,
+        )
+        each = [np.full(len(self.members), value, float) for value in values]
+        return Knobs(*each, grids(settings.lam0), grids(settings.lam1))
+
+    def _launch(self, kernel: Any, capacity: int | None, active: Mask, *arguments: Any) -> Any:
+        settings, plan = self.settings, self.plan
+        layout = Layout(plan.width, capacity, plan.mesh if plan.share_columns else None)
+        method = settings.estimator._replace(variants=())
+        spec = Spec(method, settings.criterion, layout, settings.max_steps, plan.vectorise)
+        return devices.launch(plan, kernel, spec, self.prior, active, self.sample, *arguments)
+
+    def _pilot(self, knobs: Knobs, active: Mask) -> Pilot | None:
+        if self.settings.estimator.pilot is None:
+            return None
+        return self._launch(tune_pilot, None, active, devices.place(self.plan, knobs))
+
+    def _final(self, knobs: Knobs, pilot: Pilot | None, active: Mask) -> _Leader:
+        capacity = None
+        if pilot is not None and self.plan.width is not None and self.settings.estimator.scales:
+            p = self.sample.scale.shape[-1]
+            blocks = devices.fetch(pilot.blocks)[active].max(initial=p)
+            capacity = p * 2 ** math.ceil(math.log2(blocks / p))
+        estimate = self._launch(tune_final, capacity, active, devices.place(self.plan, knobs), pilot)
+        status, score, shrinkage = devices.fetch((estimate.status, estimate.last.score, estimate.shrinkage))
+        return _Leader(estimate, status, score, shrinkage, np.asarray(knobs.power))

@@ -1,0 +1,100 @@
+"""The only places where the host and the devices meet: `place`, `launch` and `fetch`."""
+
+from collections.abc import Callable, Hashable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.experimental import multihost_utils
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from sgm_jax.driver.plan import Plan
+from sgm_jax.solver.tiles import on_cpu
+
+
+def _sharing(plan: Plan) -> Mesh | None:
+    """The devices that share a chunk's members."""
+    return None if plan.share_columns else plan.mesh
+
+
+def in_turn(plan: Plan) -> bool:
+    """Whether a chunk's members are solved one after another, not under `vmap`.
+
+    Under `vmap` every loop waits for its slowest member. That is the price of filling an
+    accelerator with small problems. A CPU, and a working set, is better off without it.
+    """
+    return on_cpu() or plan.width is not None
+
+
+def place(plan: Plan, tree: Any, shared: bool = False) -> Any:
+    """Send arrays to the devices. Unless `shared`, their first axis counts a chunk's members."""
+
+    def send(array: Any) -> Array:
+        array = np.asarray(array)
+        array = array.astype(plan.dtype, copy=False) if array.dtype.kind == "f" else array
+        if plan.mesh is None:
+            return jax.device_put(array, plan.device)
+        split = () if shared or plan.share_columns else plan.mesh.axis_names
+        sharding = NamedSharding(plan.mesh, PartitionSpec(*split))
+        return jax.make_array_from_callback(array.shape, sharding, lambda part: array[part])
+
+    return jax.tree.map(send, tree)
+
+
+def fetch(tree: Any) -> Any:
+    """Bring arrays to the host, and to every host if there are several."""
+    if all(leaf.is_fully_addressable for leaf in jax.tree.leaves(tree)):
+        return jax.device_get(tree)
+    return multihost_utils.process_allgather(tree, tiled=True)
+
+
+@partial(jax.jit, static_argnums=(0, 1, 2, 3))
+def _run(
+    kernel: Callable[..., Any],
+    static: Hashable,
+    mesh: Mesh | None,
+    in_turn: bool,
+    shared: Any,
+    active: Array,
+    members: tuple[Any, ...],
+) -> Any:
+    # The inner jit lets `eval_shape` and `cond` share one trace.
+    one = jax.jit(partial(kernel, static))
+
+    def if_active(shared: Any, member: tuple[Array, tuple[Any, ...]]) -> Any:
+        active, arguments = member
+        blank = jax.tree.map(jnp.zeros_like, one.eval_shape(shared, *arguments))
+        return lax.cond(active, lambda: one(shared, *arguments), lambda: blank)
+
+    def on_device(shared: Any, active: Array, members: tuple[Any, ...]) -> Any:
+        if not in_turn:
+            return jax.vmap(partial(one, shared))(*members)
+        return lax.map(partial(if_active, shared), (active, members))
+
+    if mesh is None:
+        return on_device(shared, active, members)
+    split = PartitionSpec(mesh.axis_names)
+    # Automatic sharding would make the devices agree at every turn of every loop.
+    return jax.shard_map(
+        on_device, mesh=mesh, in_specs=(PartitionSpec(), split, split), out_specs=split, check_vma=False
+    )(shared, active, members)
+
+
+def launch(
+    plan: Plan, kernel: Callable[..., Any], static: Hashable, shared: Any, active: Any, *members: Any
+) -> Any:
+    """`kernel(static, shared, *member)` for each member. Inactive members' results mean nothing."""
+    return _run(kernel, static, _sharing(plan), in_turn(plan), shared, place(plan, active), members)
+
+
+@jax.jit
+def _select(mask: Array, new: Any, old: Any) -> Any:
+    return jax.tree.map(lambda a, b: jnp.where(mask.reshape(-1, *[1] * (a.ndim - 1)), a, b), new, old)
+
+
+def merge(plan: Plan, mask: Any, new: Any, old: Any) -> Any:
+    """The members of `new` where `mask` holds, and of `old` elsewhere."""
+    return _select(place(plan, mask), new, old)

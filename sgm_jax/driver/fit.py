@@ -1,0 +1,253 @@
+"""`fit` and `fit_covariance`: tuned estimates from tables or covariances."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from sgm_jax.data import splits
+from sgm_jax.data.inputs import Batch, as_batch, as_companion
+from sgm_jax.data.prior import penalty_factors as make_prior
+from sgm_jax.driver.alerts import alert
+from sgm_jax.driver.batch import Batcher
+from sgm_jax.driver.plan import Shape, make_plan
+from sgm_jax.driver.result import Fit
+from sgm_jax.driver.settings import Compute, Penalties, Settings, require_count
+from sgm_jax.driver.sources import Covariances, FitJob, Rows, Source
+from sgm_jax.methods.arguments import MAX_STEPS
+
+# Kendall's tau compares all pairs of rows, at a cost of (n p)^2.
+MOST_KENDALL_CELLS = 1_000_000
+
+
+def fit(
+    data: Any,
+    *,
+    validation: Any = None,
+    method: str = "sgm",
+    lam0: Penalties = None,
+    lam1: Penalties = None,
+    ridge: float | None = None,
+    pilot_ridge: float | None = None,
+    power: float | None = None,
+    offset: float | None = None,
+    criterion: str = "loss",
+    gamma: float = 0.5,
+    folds: Any = 5,
+    groups: Any = None,
+    standardize: bool = True,
+    transform: str | None = None,
+    robust: bool = True,
+    repair: bool = True,
+    forbidden: Any = None,
+    required: Any = None,
+    penalty_factors: Any = None,
+    tol: float = 1e-4,
+    max_steps: int = MAX_STEPS,
+    seed: int = 0,
+    compute: Compute | None = None,
+) -> Fit:
+    """Estimate a sparse precision matrix, or one for each replicate, and tune its penalties.
+
+    Args:
+        data: (n, p) or a data frame; or a batch, as (replicates, n, p) or as a list of tables
+            whose numbers of rows may differ. NaN is a missing cell.
+        validation: Rows to tune on, for each replicate or for all. Without them, tuning is by
+            cross-validation.
+        method: "sgm", "sgm-joint", "glasso", "galasso", "dtrace", "clime" or "neighborhood". The
+            last has the variants "neighborhood-and", "adaptive-neighborhood" and
+            "adaptive-neighborhood-and".
+        lam0, lam1: The penalties of the pilot and of the last stage, on the correlation scale.
+            Each is a number, a grid to choose from, a (replicates, grid) array, or None to search.
+        ridge: The paper's a. By default 0.05, or less if that lowers the held-out loss.
+        pilot_ridge: The pilot's own a.
+        power, offset: The weights are `(|pilot| + offset) ** -power`. By default 1 and (np)^-2.
+        criterion: "loss" is the method's held-out loss, and "one-se" the sparsest fit within a
+            standard error of its least. "ebic", with `gamma`, and "stars" hold no rows out.
+        folds: A number of contiguous folds, a list of (training, held-out) row positions, or a
+            scikit-learn splitter.
+        groups: A label for each row. Rows of one label stay in one fold.
+        standardize: Solve on the correlation scale, and scale back.
+        transform: "normal-scores", "spearman" or "kendall", applied inside each fold.
+        robust: Leave out wild rows, and clip held-out cells at 5 training deviations.
+        repair: Keep the estimate safely positive definite.
+        forbidden, required: Edges, as pairs of names or positions, or as a boolean matrix.
+        penalty_factors: (p, p) Multiplies each pair's penalty, in both stages.
+        tol: The largest violation of the optimality conditions, on the correlation scale.
+        max_steps: The step limit of each solve.
+        seed: Draws the subsamples of "stars". Nothing else is random.
+        compute: Devices, chunks, precision and progress.
+
+    Raises:
+        ValueError: For bad arguments or a bad table. In a batch, a bad table is marked instead.
+
+    >>> rows = np.random.default_rng(0).standard_normal((500, 3)).cumsum(axis=1)
+    >>> fit(rows).edges()[["source", "target"]].to_numpy().tolist()
+    [[1, 2], [0, 1]]
+    """
+    settings = Settings(
+        method=method,
+        lam0=lam0,
+        lam1=lam1,
+        ridge=ridge,
+        pilot_ridge=pilot_ridge,
+        power=power,
+        offset=offset,
+        criterion=criterion,
+        gamma=gamma,
+        standardize=standardize,
+        transform=transform,
+        robust=robust,
+        repair=repair,
+        tol=tol,
+        max_steps=max_steps,
+        seed=seed,
+    )
+    batch = as_batch("data", data)
+    names = batch.names or list(range(batch.p))
+    held_out = None if validation is None else as_companion("validation", validation, batch).members
+    if held_out is not None and groups is not None:
+        raise ValueError("groups make folds, which validation rows replace; pass only one")
+    _check_criterion(settings, held_out is not None)
+    folds = list(folds) if isinstance(folds, Iterator) else folds
+
+    def tables(member: int) -> tuple[Any, Any]:
+        return batch.members[member], None if held_out is None else held_out[member]
+
+    def split(member: int) -> splits.Roles:
+        table = batch.members[member]
+        if held_out is not None:
+            return splits.whole(len(table), len(held_out[member]))
+        own = groups[member] if not batch.single and np.ndim(next(iter([0] if groups is None else groups))) else groups
+        return split_rows(table, settings, folds, own)
+
+    count = len(batch.members)
+    lengths = [sum(len(table) for table in tables(i) if table is not None) for i in range(count)]
+    if transform == "kendall" and max(lengths) * batch.p > MOST_KENDALL_CELLS:
+        raise ValueError(f'kendall takes at most {MOST_KENDALL_CELLS:,} cells; use "spearman"')
+    has_prior = any(given is not None for given in (forbidden, required, penalty_factors))
+    shape = Shape(count, batch.p, len(split(int(np.argmax(lengths)))), max(lengths), has_prior)
+    source = Rows(shape, names, settings, tables, split)
+    return _run(source, batch, settings, (forbidden, required, penalty_factors), compute)
+
+
+def fit_covariance(
+    cov: Any,
+    n: Any,
+    *,
+    validation: Any = None,
+    method: str = "sgm",
+    lam0: Penalties = None,
+    lam1: Penalties = None,
+    ridge: float | None = None,
+    pilot_ridge: float | None = None,
+    power: float | None = None,
+    offset: float | None = None,
+    criterion: str | None = None,
+    gamma: float = 0.5,
+    standardize: bool = True,
+    repair: bool = True,
+    forbidden: Any = None,
+    required: Any = None,
+    penalty_factors: Any = None,
+    tol: float = 1e-4,
+    max_steps: int = MAX_STEPS,
+    compute: Compute | None = None,
+) -> Fit:
+    """`fit`, from covariances.
+
+    Args:
+        cov: (p, p), a labelled square data frame, or (replicates, p, p).
+        n: The rows behind it: one number, or one for each replicate.
+        validation: The covariance of a second sample, for each replicate or for all.
+        criterion: "loss" or "ebic". By default "loss" with `validation`, and "ebic" without.
+
+    >>> cov = np.array([[1.0, 0.5, 0.25], [0.5, 1.0, 0.5], [0.25, 0.5, 1.0]])
+    >>> print((fit_covariance(cov, 1000).precision != 0).astype(int))
+    [[1 1 0]
+     [1 1 1]
+     [0 1 1]]
+    """
+    settings = Settings(
+        method=method,
+        lam0=lam0,
+        lam1=lam1,
+        ridge=ridge,
+        pilot_ridge=pilot_ridge,
+        power=power,
+        offset=offset,
+        criterion=criterion or "loss",
+        gamma=gamma,
+        standardize=standardize,
+        repair=repair,
+        tol=tol,
+        max_steps=max_steps,
+    )
+    if criterion is None and validation is None and settings.tunes:
+        settings = replace(settings, criterion="ebic")
+    if settings.criterion in ("one-se", "stars"):
+        raise ValueError(f"criterion {criterion} resamples rows, so it needs fit and the data")
+    if settings.criterion == "loss" and settings.tunes and validation is None:
+        raise ValueError('criterion "loss" needs a validation covariance; "ebic" does not')
+    _check_criterion(settings, validation is not None)
+
+    batch = as_batch("cov", cov)
+    held_out = None if validation is None else as_companion("validation", validation, batch).members
+    for what, members in (("cov", batch.members), ("validation", held_out)):
+        if members is not None and (odd := {m.shape for m in members} - {(batch.p, batch.p)}):
+            raise ValueError(f"{what} must be square, not {odd.pop()}; for rows of data, use fit")
+    count = len(batch.members)
+    rows = np.asarray(n)
+    if rows.dtype.kind not in "iuf" or rows.shape not in ((), (count,)) or np.isinf(rows).any():
+        raise ValueError(f"n must be a finite number, or one for each of {count} replicates")
+    if rows.ndim == 0 and not rows >= 2:
+        raise ValueError(f"too few rows: n is {n}, and at least 2 are needed")
+
+    source = Covariances(
+        Shape(count, batch.p, folds=1),
+        batch.names or list(range(batch.p)),
+        settings,
+        lambda member: (batch.members[member], None if held_out is None else held_out[member]),
+        np.broadcast_to(rows.astype(float), count),
+    )
+    return _run(source, batch, settings, (forbidden, required, penalty_factors), compute)
+
+
+def split_rows(table: Any, settings: Settings, folds: Any, groups: Any) -> splits.Roles:
+    """The folds that the settings need, when there are no validation rows."""
+    n = len(table)
+    if not settings.tunes or settings.criterion == "ebic":
+        return splits.whole(n)
+    if settings.criterion == "stars":
+        return splits.subsamples(n, settings.seed)
+    if hasattr(folds, "split") and not isinstance(folds, str):
+        return splits.given(n, list(folds.split(table, groups=groups)))
+    if isinstance(folds, Sequence) and not isinstance(folds, str) and folds:
+        return splits.given(n, list(folds))
+    require_count("folds", folds, 2)
+    return splits.contiguous(n, folds, groups)
+
+
+def _check_criterion(settings: Settings, has_validation: bool) -> None:
+    criterion = settings.criterion
+    if has_validation and criterion != "loss":
+        raise ValueError(f"criterion {criterion} does not use validation data; pass only one")
+    if criterion in ("ebic", "stars") and np.size(settings.lam0) > 1 and np.shape(settings.lam0)[-1] > 1:
+        raise ValueError(f"criterion {criterion} chooses only lam1; give lam0 one value, or none")
+
+
+def _run(
+    source: Source, batch: Batch, settings: Settings, knowledge: tuple[Any, Any, Any], compute: Compute | None
+) -> Fit:
+    compute, count = compute or Compute(), source.shape.replicates
+    for name, lams in (("lam0", settings.lam0), ("lam1", settings.lam1)):
+        if np.ndim(lams) == 2 and len(np.asarray(lams)) != count:
+            raise ValueError(f"{name} has {len(np.asarray(lams))} grids for {count} replicates")
+    # A job that is too large is refused before the prior is formed.
+    make_plan(source.shape, settings, compute)
+    names = batch.names or list(range(batch.p))
+    prior = make_prior(names, *knowledge)
+    members = Batcher(FitJob(source, settings, prior), source.shape, settings, compute).records()
+    alert(members, batch.single, stacklevel=4)
+    return Fit(settings, names, members, batch.single, prior)

@@ -1,0 +1,128 @@
+"""One replicate's result on the host."""
+
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from numpy.typing import NDArray
+
+from sgm_jax.data.cleaning import Facts
+from sgm_jax.driver import devices
+from sgm_jax.driver.chunk import Chunk, Outcome
+from sgm_jax.solver.columns import Columns
+from sgm_jax.solver.covariance import DenseCovariance
+from sgm_jax.solver.solution import Status
+from sgm_jax.tuning.criteria import Curve
+
+
+class Triplets(NamedTuple):
+    """The nonzero entries of a matrix."""
+
+    row: NDArray[np.int32]
+    column: NDArray[np.int32]
+    value: NDArray[Any]
+
+
+class Member(NamedTuple):
+    """`Fit` documents these. Matrices are on the correlation scale."""
+
+    location: NDArray[Any]
+    scale: NDArray[Any]
+    notes: tuple[str, ...]
+    status: int = Status.INVALID
+    estimate: Triplets | None = None
+    pilot: Triplets | None = None
+    correlation: NDArray[Any] | None = None
+    curve0: Curve | None = None
+    curve1: Curve | None = None
+    n: float = np.nan
+    missing: int = 0
+    lam0: float = np.nan
+    lam1: float = np.nan
+    ridge: float = np.nan
+    pilot_ridge: float = np.nan
+    power: float = np.nan
+    offset: float = np.nan
+    score: float = np.nan
+    steps: int = 0
+    residual: float = np.nan
+    definite: bool = False
+    repaired: bool = False
+    floor: float = np.nan
+    lift: float = 0.0
+
+
+def refused(p: int, reason: str) -> Member:
+    return Member(np.full(p, np.nan), np.full(p, np.nan), (reason,))
+
+
+def _triplets(matrix: Any) -> Triplets:
+    values = matrix.value if isinstance(matrix, Columns) else matrix
+    place = np.flatnonzero(values != 0)
+    column, row = np.divmod(place.astype(np.int32), values.shape[1])
+    if isinstance(matrix, Columns):
+        row = matrix.index.reshape(-1)[place]
+    return Triplets(row, column, values.reshape(-1)[place])
+
+
+def _tried(curve: Any) -> Curve:
+    """The curve's points, from the largest penalty down."""
+    order = np.argsort(-curve.lam, kind="stable")[: np.count_nonzero(~np.isnan(curve.lam))]
+    return Curve(*(part[order] for part in curve))
+
+
+@jax.jit
+def _last_folds(matrices: jax.Array) -> jax.Array:
+    return matrices[:, -1]
+
+
+def collect(chunk: Chunk, outcome: Outcome, facts: dict[int, Facts]) -> dict[int, Member]:
+    """Fetch the results of the members that `facts` has, by their place in the chunk."""
+    train = chunk.sample.train
+    correlation = _last_folds(train.matrix) if isinstance(train, DenseCovariance) else None
+    estimate = outcome.estimate._replace(precision=None)  # type: ignore[arg-type]
+    fetched = devices.fetch((estimate, outcome.checked, correlation, chunk.sample.scale))
+    leaves, structure = jax.tree.flatten(fetched)
+
+    members = {}
+    for place, known in facts.items():
+        estimate, checked, correlation, scale = structure.unflatten(leaf[place] for leaf in leaves)
+        knobs, last, repaired = estimate.knobs, estimate.last, bool(outcome.repaired[place])
+        member = Member(
+            known.location,
+            known.scale * scale,
+            known.notes,
+            status=int(outcome.status[place]),
+            estimate=_triplets(checked.precision),
+            correlation=correlation,
+            curve1=_tried(last.curve),
+            n=known.n,
+            missing=known.missing,
+            lam1=_decimal(last.lam),
+            ridge=_decimal(knobs.ridge),
+            score=float(last.score),
+            steps=int(checked.report.steps),
+            residual=float(checked.report.residual),
+            definite=bool(checked.definite),
+            repaired=repaired,
+            floor=float(checked.floor),
+            lift=float(checked.lift) if repaired else 0.0,
+        )
+        if (first := estimate.first) is not None:
+            member = member._replace(
+                pilot=_triplets(estimate.pilot),
+                curve0=_tried(first.curve),
+                lam0=_decimal(first.lam),
+                pilot_ridge=_decimal(knobs.pilot_ridge),
+                power=_decimal(knobs.power),
+                offset=float(knobs.offset),
+                steps=member.steps + int(first.report.steps),
+                residual=max(member.residual, float(first.report.residual)),
+            )
+        members[place] = member
+    return members
+
+
+def _decimal(value: Any) -> float:
+    """The shortest decimal that rounds to `value`, so that a float32 0.05 comes back as 0.05."""
+    return float(str(value))

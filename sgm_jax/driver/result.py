@@ -1,0 +1,176 @@
+"""`Fit`: a tuned estimate, or a batch of them."""
+
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from os import PathLike
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+from numpy.typing import NDArray
+
+from sgm_jax.data.inputs import Floats
+from sgm_jax.driver import storage, views
+from sgm_jax.driver.member import Member, Triplets
+from sgm_jax.driver.refit import Refit, refit_members
+from sgm_jax.driver.settings import Settings
+from sgm_jax.methods.path import Adaptation
+from sgm_jax.solver.solution import Status
+
+if TYPE_CHECKING:
+    import networkx
+    import pandas
+
+
+class _Each:
+    """A field of `Member`, stacked over the replicates of a batch."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, fit: "Fit | None", owner: type) -> Any:
+        return self if fit is None else fit._stack(lambda member: getattr(member, self.name))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit:
+    """A tuned estimate. For a batch every attribute gains a leading axis, and `fit[i]` is one fit.
+
+    It is stored sparse. Dense matrices are made when they are asked for. Only `precision`,
+    `location`, `scale` and `sparse()` are in the data's units; the rest is on the correlation scale.
+
+    Attributes:
+        names: The columns' labels, or their positions.
+        status: A `Status` code. `residual` and `steps` cover both stages.
+        lam0, lam1: The penalties of the pilot (NaN if the method has none) and the last stage.
+        ridge, pilot_ridge: The paper's a. `a * sqrt(log p / n)` was added to the diagonal.
+        power, offset: Those of the adaptive weights.
+        score: The criterion at the chosen penalties, before any repair.
+        curve0, curve1: Each stage's `Curve`, from the largest penalty down. A list for a batch.
+        definite: Whether the estimate is positive definite.
+        repaired: Whether it was raised to have no eigenvalue below `floor`: by (3.1), or above
+            p = 1,000 by adding `lift` to its diagonal.
+        n, missing: The rows that were used, and the cells that were missing.
+        location, scale: The columns' means and deviations.
+        notes: What the warning said of the data. A list for a batch.
+    """
+
+    settings: Settings
+    names: list[Hashable]
+    members: list[Member]
+    single: bool
+    prior: Floats | None = None
+
+    status, residual, steps = _Each(), _Each(), _Each()
+    lam0, lam1, ridge, pilot_ridge, power, offset = (_Each() for _ in range(6))
+    score, curve0, curve1 = _Each(), _Each(), _Each()
+    definite, repaired, floor, lift = _Each(), _Each(), _Each(), _Each()
+    n, missing, location, scale, notes = (_Each() for _ in range(5))
+
+    def _stack(self, of: Callable[[Member], Any]) -> Any:
+        values = [of(member) for member in self.members]
+        if self.single:
+            return values[0]
+        numeric = all(isinstance(value, np.ndarray | np.generic | float | int) for value in values)
+        return np.array(values) if numeric else values
+
+    def _dense(self, of: Callable[[Member], Triplets | None]) -> Floats:
+        p = len(self.names)
+        matrices = np.zeros((len(self.members), p, p))
+        for matrix, member in zip(matrices, self.members, strict=True):
+            if (entries := of(member)) is None:
+                matrix[:] = np.nan
+            else:
+                matrix[entries.row, entries.column] = entries.value
+        return matrices[0] if self.single else matrices
+
+    @property
+    def converged(self) -> Any:
+        """Whether both stages, and any repair, meet their optimality conditions to `tol`."""
+        return self.status == Status.CONVERGED
+
+    @cached_property
+    def precision(self) -> Floats:
+        """The estimate, in the data's units. NaN for a replicate that was refused."""
+        return self._dense(views.in_units)
+
+    @property
+    def partial_correlation(self) -> Floats:
+        """`-precision[i, j] / sqrt(precision[i, i] * precision[j, j])`, with 1 on the diagonal."""
+        return self._dense(views.partial_correlations)
+
+    @property
+    def correlation(self) -> Floats:
+        """The matrix that was fitted, before the ridge."""
+        return np.asarray(self._stack(lambda member: views.fitted_matrix(member)), float)
+
+    @property
+    def pilot(self) -> Floats | None:
+        """The first stage's estimate, with theta_j in column j. None if the method has one stage."""
+        if self.settings.estimator.pilot is None:
+            return None
+        return self._dense(lambda member: member.pilot)
+
+    @property
+    def weights(self) -> Floats:
+        """What multiplies `lam1` in each entry's penalty."""
+
+        def of(fit: Fit) -> NDArray[Any]:
+            pilot, p = fit.pilot, len(self.names)
+            adaptation = None if pilot is None else Adaptation(pilot.T, fit.offset, fit.power)
+            with jax.enable_x64(True):
+                weights = self.settings.estimator.weights(adaptation, self.prior, np.empty((p, p)))
+                return np.asarray(weights).T
+
+        return of(self) if self.single else np.array([of(fit) for fit in self])
+
+    def edges(self) -> "pandas.DataFrame":
+        """`source`, `target` and `partial_correlation`, strongest first. A batch adds `replicate`."""
+        return views.edge_table(self.members, self.names, self.single)
+
+    def sparse(self) -> Any:
+        """`precision` as a `scipy.sparse.csr_array`, without forming it. A list for a batch."""
+        return self._stack(views.sparse_matrix)
+
+    def graph(self) -> "networkx.Graph | list[networkx.Graph]":
+        """The graph, with `partial_correlation` on each edge and its size as `weight`."""
+        return self._stack(lambda member: views.graph(member, self.names))  # type: ignore[no-any-return]
+
+    def summary(self) -> str:
+        """What was fitted, what was chosen and why, and the strongest edges."""
+        return views.summary(self.members, self.names, self.settings, self.single)
+
+    def refit(self) -> Refit:
+        """The maximum-likelihood covariance and precision on the selected graph.
+
+        Use it for portfolios and likelihoods: the inverse of `precision` does not match the sample
+        variances. Where the maximum does not exist, it is that of the data plus the ridge.
+        """
+        return refit_members(self.members, self.single)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the fit to one file, atomically. `load` reads it."""
+        storage.write(path, storage.Contents(self.settings, self.names, self.members, self.single, self.prior))
+
+    def __len__(self) -> int:
+        if self.single:
+            raise TypeError("this is one fit, not a batch")
+        return len(self.members)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __getitem__(self, replicate: int) -> "Fit":
+        return replace(self, members=[self.members[range(len(self))[replicate]]], single=True)
+
+    def __iter__(self) -> Iterator["Fit"]:
+        return (self[replicate] for replicate in range(len(self)))
+
+    def __repr__(self) -> str:
+        return f"<Fit: {views.headline(self.members, self.names, self.settings, self.single)}>"
+
+
+def load(path: str | PathLike[str]) -> Fit:
+    """Read a file that `Fit.save` wrote. Nothing in it is executed."""
+    return Fit(*storage.read(path))

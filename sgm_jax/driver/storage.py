@@ -1,0 +1,85 @@
+"""A fit on disk: one NumPy archive of plain arrays and a JSON header. `docs/formats.md` has it."""
+
+import json
+import zipfile
+from collections.abc import Hashable
+from dataclasses import asdict
+from os import PathLike
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sgm_jax.data.atomic import atomic_write
+from sgm_jax.data.inputs import Floats
+from sgm_jax.driver.member import Member, Triplets
+from sgm_jax.driver.settings import Settings
+from sgm_jax.tuning.criteria import Curve
+
+FORMAT, VERSION = "sgm_jax.fit", 1
+# The fields of a member that are groups of arrays, and those that are one array.
+GROUPS: dict[str, Any] = {"estimate": Triplets, "pilot": Triplets, "curve0": Curve, "curve1": Curve}
+ARRAYS = ("location", "scale", "correlation")
+
+
+class Contents(NamedTuple):
+    settings: Settings
+    names: list[Hashable]
+    members: list[Member]
+    single: bool
+    prior: Floats | None
+
+
+def plain(value: Any) -> Any:
+    """What JSON stores for a value that it does not know."""
+    return value.item() if isinstance(value, np.number | np.bool_) else str(value)
+
+
+def write(path: str | PathLike[str], contents: Contents) -> None:
+    arrays: dict[str, Any] = {} if contents.prior is None else {"prior": contents.prior}
+    scalars = []
+    for number, member in enumerate(contents.members):
+        fields = member._asdict()
+        for name in (*GROUPS, *ARRAYS):
+            value = fields.pop(name)
+            if name in GROUPS and value is not None:
+                arrays |= {f"{number}/{name}/{part}": a for part, a in value._asdict().items()}
+            elif value is not None:
+                arrays[f"{number}/{name}"] = value
+        scalars.append(fields)
+    header = {
+        "format": FORMAT,
+        "version": VERSION,
+        "settings": asdict(contents.settings),
+        "names": contents.names,
+        "single": contents.single,
+        "members": scalars,
+    }
+    arrays["header"] = np.frombuffer(json.dumps(header, default=plain).encode(), np.uint8)
+    with atomic_write(Path(path)) as file:
+        np.savez(file, allow_pickle=False, **arrays)
+
+
+def _member(archive: Any, number: int, fields: dict[str, Any]) -> Member:
+    for name, kind in GROUPS.items():
+        if f"{number}/{name}/{kind._fields[0]}" in archive:
+            fields[name] = kind(*(archive[f"{number}/{name}/{part}"] for part in kind._fields))
+    fields |= {name: archive.get(f"{number}/{name}") for name in ARRAYS}
+    return Member(**fields)._replace(notes=tuple(fields["notes"]))
+
+
+def read(path: str | PathLike[str]) -> Contents:
+    try:
+        with Path(path).open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+            header = json.loads(archive["header"].tobytes())
+            if (header["format"], header["version"]) != (FORMAT, VERSION):
+                raise ValueError(
+                    f"it is {header['format']} version {header['version']}, and this release "
+                    f"reads {FORMAT} version {VERSION}"
+                )
+            members = [_member(archive, *each) for each in enumerate(header["members"])]
+            names = [tuple(name) if isinstance(name, list) else name for name in header["names"]]
+            settings = Settings(**header["settings"])
+            return Contents(settings, names, members, header["single"], archive.get("prior"))
+    except (KeyError, TypeError, ValueError, zipfile.BadZipFile) as error:
+        raise ValueError(f"{path} cannot be read as a saved fit: {error}") from None

@@ -1,0 +1,132 @@
+"""A result in the forms that people use. Each library is imported when its form is asked for."""
+
+from collections.abc import Hashable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sgm_jax.driver.member import Member, Triplets
+from sgm_jax.driver.settings import Settings
+from sgm_jax.solver.solution import Status
+
+if TYPE_CHECKING:
+    import networkx
+    import pandas
+
+EDGES_SHOWN = 10
+
+
+def in_units(member: Member) -> Triplets | None:
+    if member.estimate is None:
+        return None
+    row, column, value = member.estimate
+    return Triplets(row, column, value / (member.scale[row] * member.scale[column]))
+
+
+def partial_correlations(member: Member) -> Triplets | None:
+    if member.estimate is None:
+        return None
+    row, column, value = member.estimate
+    root = np.full(len(member.scale), np.nan)
+    usable = (row == column) & (value > 0)
+    root[row[usable]] = np.sqrt(value[usable].astype(float))
+    return Triplets(row, column, np.where(row == column, 1, -value / (root[row] * root[column])))
+
+
+def fitted_matrix(member: Member) -> NDArray[Any]:
+    if member.estimate is None:
+        return np.full((len(member.scale),) * 2, np.nan)
+    if member.correlation is None:
+        raise ValueError('this fit formed no p x p matrix; fit with Compute(solver="working-set")')
+    return member.correlation
+
+
+def edges(member: Member) -> Triplets:
+    """Each edge once, with its partial correlation, strongest first."""
+    entries = partial_correlations(member)
+    if entries is None:
+        return Triplets(np.zeros(0, np.int32), np.zeros(0, np.int32), np.zeros(0))
+    upper = np.flatnonzero(entries.row < entries.column)
+    order = upper[np.argsort(-np.abs(entries.value[upper]), kind="stable")]
+    return Triplets(*(part[order] for part in entries))
+
+
+def edge_table(members: Sequence[Member], names: Sequence[Hashable], single: bool) -> "pandas.DataFrame":
+    import pandas as pd
+
+    found = [edges(member) for member in members]
+    source, target, value = (np.concatenate(part) for part in zip(*found, strict=True))
+    labels = pd.Index(names, tupleize_cols=False)
+    table = pd.DataFrame({"source": labels[source], "target": labels[target], "partial_correlation": value})
+    if not single:
+        table.insert(0, "replicate", np.repeat(range(len(found)), [len(e.row) for e in found]))
+    return table
+
+
+def sparse_matrix(member: Member) -> Any:
+    from scipy.sparse import csr_array, eye_array
+
+    p = len(member.scale)
+    if (entries := in_units(member)) is None:
+        return eye_array(p, format="csr") * np.nan
+    return csr_array((entries.value, (entries.row, entries.column)), shape=(p, p))
+
+
+def graph(member: Member, names: Sequence[Hashable]) -> "networkx.Graph":
+    import networkx as nx
+
+    result = nx.Graph()
+    result.add_nodes_from(names)
+    result.add_edges_from(
+        (names[i], names[j], {"partial_correlation": value, "weight": abs(value)})
+        for i, j, value in zip(*(part.tolist() for part in edges(member)), strict=True)
+    )
+    return result
+
+
+def headline(members: Sequence[Member], names: Sequence[Hashable], settings: Settings, single: bool) -> str:
+    counts = [len(edges(member).row) for member in members]
+    converged = sum(member.status == Status.CONVERGED for member in members)
+    start = f"{settings.method}, {len(names)} variables"
+    if single:
+        return f"{start}, {counts[0]} edges, {'converged' if converged else 'NOT CONVERGED'}"
+    return f"{start}, {len(members)} replicates, {converged} converged, {np.mean(counts):.1f} edges on average"
+
+
+def _choice(name: str, lam: float, curve: Any, criterion: str) -> str:
+    if curve is None or len(curve.lam) < 2:
+        return f"{name} = {lam:.4g}, not tuned"
+    line = f"{name} = {lam:.4g}, by {criterion} among {len(curve.lam)} from {curve.lam[0]:.3g} to {curve.lam[-1]:.3g}"
+    if failed := np.count_nonzero(~curve.converged):
+        line += f"; {failed} of those solves did not converge"
+    return line
+
+
+def summary(members: Sequence[Member], names: Sequence[Hashable], settings: Settings, single: bool) -> str:
+    lines = [headline(members, names, settings, single)]
+    if not single:
+        for name in ("lam0", "lam1"):
+            if lams := [lam for member in members if np.isfinite(lam := getattr(member, name))]:
+                lines.append(f"{name}: median {np.median(lams):.4g}, from {min(lams):.4g} to {max(lams):.4g}")
+        return "\n".join([*lines, f"{sum(member.repaired for member in members)} repaired"])
+
+    member = members[0]
+    if member.estimate is not None:
+        lines.append(f"{member.n:g} rows, {member.missing} missing cells")
+        if member.pilot is not None:
+            lines.append(_choice("lam0", member.lam0, member.curve0, "held-out loss"))
+        criterion = "held-out loss" if settings.criterion == "loss" else settings.criterion
+        lines.append(_choice("lam1", member.lam1, member.curve1, criterion))
+        lines.append(f"ridge = {member.ridge:g}")
+        lines.append(f"residual {member.residual:.1e}: {Status(member.status).advice}")
+        if member.repaired:
+            how = f"adding {member.lift:.3g} to the diagonal" if member.lift else "solving under that constraint"
+            lines.append(f"eigenvalues raised to at least {member.floor:.3g}, by {how}")
+        elif not member.definite:
+            lines.append("the estimate is not positive definite")
+    lines += [f"note: {note}" for note in member.notes]
+    strongest = list(zip(*(part[:EDGES_SHOWN] for part in edges(member)), strict=True))
+    if strongest:
+        lines.append("strongest partial correlations:")
+    return "\n".join(lines + [f"  {value:+.3f}  {names[i]} -- {names[j]}" for i, j, value in strongest])

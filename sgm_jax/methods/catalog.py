@@ -1,0 +1,67 @@
+"""The estimators by name, and how each is put together and tuned."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+from jax import Array
+
+from sgm_jax.methods.glasso import glasso_path, glasso_pilot_path
+from sgm_jax.methods.neighborhood import neighborhood_path, regression_path, regression_weights
+from sgm_jax.methods.path import Adaptation, Fold, Layout, Path
+from sgm_jax.methods.pilot import pilot_path
+from sgm_jax.methods.symmetric import dtrace_path, sgm_path
+from sgm_jax.methods.weights import dense_weights
+
+
+class Variant(NamedTuple):
+    """A pilot ridge (None for the second stage's), and the weight powers to try after it."""
+
+    pilot_ridge: float | None
+    powers: tuple[float, ...]
+
+
+class Method(NamedTuple):
+    """An estimator.
+
+    Attributes:
+        final: The path of the last stage.
+        pilot: The path of the stage that gives its weights, if it has one.
+        weights: The last stage's weights, by columns.
+        ridge: Whether it adds a ridge.
+        dtrace: Whether its last stage is (2.1), so that (3.1) repairs it.
+        gathers: Whether it can use working sets.
+        variants: What to choose among by held-out loss.
+    """
+
+    final: Callable[[Fold, Adaptation | None, Layout], Path]
+    pilot: Callable[[Fold, Layout], Path] | None = None
+    weights: Callable[[Adaptation | None, Any, Any], Array] = dense_weights
+    ridge: bool = False
+    dtrace: bool = False
+    gathers: bool = False
+    variants: tuple[Variant, ...] = (Variant(None, (1.0,)),)
+
+    @property
+    def scales(self) -> bool:
+        """Whether both stages can do without a p x p array."""
+        return self.final is sgm_path
+
+
+_SGM = Method(sgm_path, pilot_path, ridge=True, dtrace=True, gathers=True)
+_EITHER = Method(partial(neighborhood_path, False), weights=regression_weights, gathers=True)
+_BOTH = _EITHER._replace(final=partial(neighborhood_path, True))
+
+METHODS = {
+    "sgm": _SGM,
+    "sgm-joint": _SGM._replace(
+        variants=(Variant(None, (1.0, 2.5)), Variant(1.0, (1.0,)), Variant(4.0, (0.5,)))
+    ),
+    "glasso": Method(glasso_path),
+    "galasso": Method(glasso_path, glasso_pilot_path),
+    "dtrace": Method(dtrace_path, ridge=True, dtrace=True),
+    "neighborhood": _EITHER,
+    "neighborhood-and": _BOTH,
+    "adaptive-neighborhood": _EITHER._replace(pilot=regression_path),
+    "adaptive-neighborhood-and": _BOTH._replace(pilot=regression_path),
+}

@@ -1,0 +1,47 @@
+"""The eigenvalue-constrained estimator (3.1)."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+from sgm_jax.methods import arguments
+from sgm_jax.solver.definite import minimise_definite
+from sgm_jax.solver.hessians import symmetrise
+from sgm_jax.solver.penalty import weigh
+from sgm_jax.solver.solution import Solution
+
+
+@partial(jax.jit, static_argnames="max_steps")
+def solve_definite(
+    cov: ArrayLike,
+    lam: ArrayLike,
+    weights: ArrayLike,
+    floor: ArrayLike,
+    *,
+    tol: ArrayLike | None = None,
+    max_steps: int = arguments.MAX_STEPS,
+    start: ArrayLike | None = None,
+) -> Solution:
+    """`solve_sgm`, with every eigenvalue at least `floor`: the paper's (3.1).
+
+    The result has exact zeros and meets the floor, converged or not. It has no derivative.
+
+    >>> cov = jnp.array([[1.0, 0.5], [0.5, 1.0]])
+    >>> precision = solve_definite(cov, 0.1, 1 - jnp.eye(2), 1.0).precision
+    >>> print(jnp.linalg.eigvalsh(precision).round(2))
+    [1.  1.8]
+    """
+    cov = arguments.covariance(cov)
+    lam, floor = arguments.scalar("lam", lam, cov), arguments.scalar("floor", floor, cov)
+    weights = arguments.matrix("weights", weights, cov)
+    valid = arguments.is_valid(cov, lam, weights, floor) & jnp.isfinite(floor)
+    # A definite matrix has no zero on its diagonal.
+    valid &= jnp.all(jnp.isfinite(jnp.diagonal(weights)))
+    tol = arguments.lenient(arguments.tolerance(tol, cov), valid)
+    x = jnp.diag(1 / jnp.diagonal(cov)) if start is None else arguments.matrix("start", start, cov)
+    problem = arguments.refuse_derivative(
+        "solve_definite", (cov, weigh(lam, symmetrise(weights)), floor, symmetrise(x), tol)
+    )
+    return arguments.solution(*minimise_definite(*problem, max_steps), valid)

@@ -1,0 +1,112 @@
+"""The graphical lasso (Yuan and Lin, 2007), with any weights."""
+
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from sgm_jax.methods import arguments
+from sgm_jax.methods.path import Adaptation, Fold, Layout, Path, as_matrix
+from sgm_jax.methods.weights import dense_weights
+from sgm_jax.solver import logdet
+from sgm_jax.solver.hessians import Hessian, Kronecker, symmetrise
+from sgm_jax.solver.implicit import attach
+from sgm_jax.solver.penalty import steepest, weigh
+from sgm_jax.solver.products import matmul
+from sgm_jax.solver.solution import Report, Solution, Status
+
+
+class GlassoPath(NamedTuple):
+    cov: Array
+    held_out: Array
+    weights: Array
+
+    def top(self) -> Array:
+        return steepest(self.cov, self.weights)
+
+    def start(self) -> logdet.State:
+        return logdet.start(self.cov)
+
+    def solve(
+        self, state: logdet.State, lam: Array, tol: Array, max_steps: int
+    ) -> tuple[logdet.State, Report]:
+        return logdet.minimise_logdet(self.cov, weigh(lam, self.weights), state, tol, max_steps)
+
+    def loss(self, state: logdet.State) -> Array:
+        return jnp.sum(self.held_out * state.precision) - state.logdet
+
+    def estimate(self, state: logdet.State) -> Array:
+        return state.precision
+
+
+def glasso_path(fold: Fold, adaptation: Adaptation | None, layout: Layout) -> Path:
+    cov = as_matrix(fold.train)
+    return GlassoPath(cov, as_matrix(fold.held_out), dense_weights(adaptation, fold.prior, cov))
+
+
+def glasso_pilot_path(fold: Fold, layout: Layout) -> Path:
+    return glasso_path(fold, None, layout)
+
+
+@jax.custom_jvp
+def _inverse(precision: Array) -> Array:
+    return logdet.state_at(precision).covariance
+
+
+_inverse.defjvps(lambda tangent, inverse, _: -matmul(matmul(inverse, tangent), inverse))
+
+
+class _Likelihood(NamedTuple):
+    """The problem as the derivative rule sees it."""
+
+    cov: Array
+    penalty: Array
+
+    def gradient(self, x: Array) -> Array:
+        return self.cov - _inverse(x)
+
+    def hessian_at(self, x: Array) -> Hessian:
+        return Kronecker(_inverse(x))
+
+
+@partial(jax.jit, static_argnames="max_steps")
+def solve_glasso(
+    cov: ArrayLike,
+    lam: ArrayLike,
+    weights: ArrayLike | None = None,
+    *,
+    tol: ArrayLike | None = None,
+    max_steps: int = arguments.MAX_STEPS,
+    start: ArrayLike | None = None,
+) -> Solution:
+    """Minimise `tr(cov @ X) - log det X + lam * sum(weights * |X|)` over positive definite X.
+
+    Args:
+        cov: A (p, p) covariance, used as given. `tol` is in its units.
+        lam: The penalty.
+        weights: As for `solve_sgm`. By default 1, and 0 on the diagonal.
+        tol, max_steps, start: As for `solve_pilot`.
+
+    >>> cov = jnp.array([[1.0, 0.5], [0.5, 1.0]])
+    >>> print(jnp.linalg.inv(solve_glasso(cov, 0.1).precision).round(2))
+    [[1.  0.4]
+     [0.4 1. ]]
+    """
+    cov = arguments.covariance(cov)
+    lam = arguments.scalar("lam", lam, cov)
+    weights = dense_weights(None, None, cov) if weights is None else weights
+    weights = arguments.matrix("weights", weights, cov)
+    valid = arguments.is_valid(cov, lam, weights)
+    tol = arguments.lenient(arguments.tolerance(tol, cov), valid)
+    problem = _Likelihood(cov, weigh(lam, symmetrise(weights)))
+
+    fixed, start, tol = lax.stop_gradient((problem, start, tol))
+    state = logdet.start(fixed.cov)
+    if start is not None:
+        state = logdet.state_at(symmetrise(arguments.matrix("start", start, cov)))
+    state, report = logdet.minimise_logdet(fixed.cov, fixed.penalty, state, tol, max_steps)
+    precision = attach(problem, state.precision, report.status == Status.CONVERGED.value)
+    return arguments.solution(precision, report, valid)

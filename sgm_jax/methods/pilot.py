@@ -1,0 +1,138 @@
+"""The pilot estimator (2.2): p independent lassos on the D-trace loss."""
+
+from dataclasses import dataclass, field
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from sgm_jax.methods import arguments
+from sgm_jax.methods.losses import dtrace
+from sgm_jax.methods.path import Fold, Layout, Path, as_matrix
+from sgm_jax.solver.columns import Columns, densify, select
+from sgm_jax.solver.covariance import Covariance, DenseCovariance
+from sgm_jax.solver.fista import Lasso, minimise
+from sgm_jax.solver.hessians import DenseColumns
+from sgm_jax.solver.implicit import attach
+from sgm_jax.solver.penalty import weigh
+from sgm_jax.solver.sharded import minimise_shared_columns
+from sgm_jax.solver.solution import Report, Solution, Status
+from sgm_jax.solver.working_set import ColumnLassos, WorkingSet, minimise_columns, open_working_set
+
+
+def dense_lasso(problem: ColumnLassos, lam: Array) -> Lasso:
+    cov = as_matrix(problem.cov)
+    eye = jnp.eye(len(cov), dtype=bool)
+    penalty = lam if problem.weights is None else weigh(lam, problem.weights)
+    if problem.regress:
+        return Lasso(DenseColumns(cov), cov, jnp.where(eye, jnp.inf, penalty))
+    return Lasso(DenseColumns(cov), eye.astype(cov.dtype), penalty)
+
+
+def diagonal_columns(values: Array, width: int) -> Columns:
+    index = jnp.repeat(jnp.arange(len(values), dtype=jnp.int32)[:, None], width, axis=1)
+    return Columns(index, jnp.zeros(index.shape, values.dtype).at[:, 0].set(values))
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class ColumnPath:
+    """The path of (2.2), or of the p regressions of neighbourhood selection."""
+
+    problem: ColumnLassos
+    held_out: Covariance
+    layout: Layout = field(metadata={"static": True})
+
+    def _empty(self) -> Array:
+        variances = self.problem.cov.variances
+        return jnp.zeros_like(variances) if self.problem.regress else 1 / variances
+
+    def top(self) -> Array:
+        pull = self.problem.strongest_pull(diagonal_columns(self._empty(), 1))
+        # The pilot's diagonal is penalised too, which shrinks every gradient by 1 - lam.
+        return pull if self.problem.regress else pull / (1 + pull)
+
+    def start(self) -> Array | WorkingSet:
+        if self.layout.width is None:
+            return jnp.diag(self._empty())
+        return open_working_set(diagonal_columns(self._empty(), self.layout.width))
+
+    def solve(
+        self, state: Array | WorkingSet, lam: Array, tol: Array, max_steps: int
+    ) -> tuple[Array | WorkingSet, Report]:
+        if isinstance(state, WorkingSet):
+            mesh = self.layout.mesh
+            return minimise_shared_columns(mesh, self.problem, lam, state, tol, max_steps)
+        return minimise(dense_lasso(self.problem, lam), state, tol, max_steps)
+
+    def loss(self, state: Array | WorkingSet) -> Array:
+        estimate = ColumnPath.estimate(self, state)
+        if not self.problem.regress:
+            return dtrace(estimate, self.held_out)
+        if isinstance(estimate, Columns):
+            errors = Columns(estimate.index, estimate.unit - estimate.value)
+            return jnp.sum(self.held_out.quadratic(errors))
+        identity = jnp.eye(len(estimate), dtype=estimate.dtype)
+        return jnp.sum(self.held_out.quadratic(identity - estimate))
+
+    def estimate(self, state: Array | WorkingSet) -> Array | Columns:
+        return state.columns if isinstance(state, WorkingSet) else state
+
+
+def pilot_path(fold: Fold, layout: Layout) -> Path:
+    return ColumnPath(ColumnLassos(fold.train, fold.prior, regress=False), fold.held_out, layout)
+
+
+@partial(jax.jit, static_argnames=("max_steps", "width"))
+def solve_pilot(
+    cov: ArrayLike,
+    lam: ArrayLike,
+    *,
+    tol: ArrayLike | None = None,
+    max_steps: int = arguments.MAX_STEPS,
+    start: ArrayLike | None = None,
+    width: int | None = None,
+) -> Solution:
+    """Minimise `tr(X.T @ cov @ X) / 2 - tr(X) + lam * sum(|X|)`: the paper's (2.2).
+
+    Column j of the result is theta_j. The diagonal is penalised, and the result is not symmetric.
+
+    Args:
+        cov: A (p, p) positive semidefinite matrix, used as given.
+        lam: The penalty.
+        tol: The largest violation of the optimality conditions to accept. By default 1e-4 in
+            float32 and 1e-10 in float64.
+        max_steps: The step limit.
+        start: A (p, p) warm start.
+        width: Solve on working sets of at most this many entries a column, not densely. If a
+            column needs more, the status is `Status.TOO_NARROW`.
+
+    >>> cov = jnp.array([[1.0, 0.5], [0.5, 1.0]])
+    >>> print(solve_pilot(cov, 0.1).precision.round(2))
+    [[ 1.13 -0.47]
+     [-0.47  1.13]]
+    """
+    cov = arguments.covariance(cov)
+    lam = arguments.scalar("lam", lam, cov)
+    valid = arguments.is_valid(cov, lam)
+    tol = arguments.lenient(arguments.tolerance(tol, cov), valid)
+    x = jnp.diag(1 / jnp.diagonal(cov)) if start is None else arguments.matrix("start", start, cov).T
+    problem = ColumnLassos(DenseCovariance(cov), None, regress=False)
+    fixed, fixed_lam, x, tol = lax.stop_gradient((problem, lam, x, tol))
+
+    if width is None:
+        x, report = minimise(dense_lasso(fixed, fixed_lam), x, tol, max_steps)
+        x = attach(dense_lasso(problem, lam), x, report.status == Status.CONVERGED.value)
+        return arguments.solution(x.T, report, valid)
+
+    width = arguments.slots(width, cov)
+    columns = diagonal_columns(jnp.diagonal(x), width)
+    if start is not None:
+        columns = select(x, jnp.abs(x), width)
+    state, report = minimise_columns(fixed, fixed_lam, open_working_set(columns), tol, max_steps)
+    columns = state.columns
+    solved = report.status == Status.CONVERGED.value
+    value = attach(problem.restrict(columns, lam), columns.value, solved)
+    return arguments.solution(densify(Columns(columns.index, value)).T, report, valid)

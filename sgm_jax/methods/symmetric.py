@@ -1,0 +1,163 @@
+"""The symmetric estimator (2.1): a weighted lasso on the D-trace loss.
+
+With unit weights off the diagonal it is the D-trace estimator of Zhang and Zou (2014).
+"""
+
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from sgm_jax.methods import arguments
+from sgm_jax.methods.path import Adaptation, Fold, Layout, Path, as_matrix
+from sgm_jax.methods.weights import dense_weights, inverse_power, mutual_strength, with_prior
+from sgm_jax.solver.columns import Columns, Matrix, densify, mirrored, pick, select
+from sgm_jax.solver.covariance import Covariance, DenseCovariance
+from sgm_jax.solver.fista import Lasso, minimise
+from sgm_jax.solver.hessians import DenseSymmetric, GatheredSymmetric, Hessian, symmetrise
+from sgm_jax.solver.implicit import attach
+from sgm_jax.solver.pattern import SEGMENT, Pattern, arrange
+from sgm_jax.solver.penalty import steepest, violation, weigh
+from sgm_jax.solver.solution import Report, Solution, Status, flag, largest
+from sgm_jax.solver.working_set import ColumnLassos
+
+
+class SymmetricPath(NamedTuple):
+    """The path of (2.1), on a dense matrix or on a pattern.
+
+    Attributes:
+        identity, weights: In the Hessians' layout.
+        least_top: The penalty below which an entry outside the pattern might be wanted.
+    """
+
+    hessian: Hessian
+    held_out: Hessian | None
+    identity: Array
+    weights: Array
+    least_top: Array | float = 0.0
+
+    def lasso(self, lam: Array) -> Lasso:
+        return Lasso(self.hessian, self.identity, weigh(lam, self.weights))
+
+    def top(self) -> Array:
+        gradient = self.hessian.times(self.start()) - self.identity
+        return jnp.maximum(steepest(gradient, self.weights), self.least_top)
+
+    def start(self) -> Array:
+        return self.identity / self.hessian.diagonal
+
+    def solve(self, state: Array, lam: Array, tol: Array, max_steps: int) -> tuple[Array, Report]:
+        return minimise(self.lasso(lam), state, tol, max_steps)
+
+    def loss(self, state: Array) -> Array:
+        assert self.held_out is not None
+        return self.held_out.inner(state, self.held_out.times(state) / 2 - self.identity)
+
+    def estimate(self, state: Array) -> Matrix:
+        state = self.hessian.tie(state)
+        if isinstance(self.hessian, GatheredSymmetric):
+            return self.hessian.pattern.unpack(state)
+        return state
+
+
+def on_matrix(cov: Array, held_out: Array | None, weights: Array) -> SymmetricPath:
+    scoring = None if held_out is None else DenseSymmetric(held_out)
+    return SymmetricPath(DenseSymmetric(cov), scoring, jnp.eye(len(cov), dtype=cov.dtype), weights)
+
+
+def _gather(cov: Covariance, pattern: Pattern) -> GatheredSymmetric:
+    variances = pick(cov.variances, pattern.row)
+    diagonal = (variances + pick(variances.reshape(-1), pattern.mirror)) / 2
+    return GatheredSymmetric(pattern, pattern.blocks(cov), diagonal)
+
+
+def on_pattern(
+    cov: Covariance, held_out: Covariance | None, weights: Columns, capacity: int
+) -> SymmetricPath:
+    """The path with every entry outside the used slots of `weights` held at zero."""
+    pattern = arrange(weights, capacity)
+    return SymmetricPath(
+        _gather(cov, pattern),
+        None if held_out is None else _gather(held_out, pattern),
+        pattern.pack(weights.unit, 0),
+        pattern.pack(weights.value, jnp.inf),
+    )
+
+
+def dtrace_path(fold: Fold, adaptation: Adaptation | None, layout: Layout) -> Path:
+    cov = as_matrix(fold.train)
+    return on_matrix(cov, as_matrix(fold.held_out), dense_weights(adaptation, fold.prior, cov))
+
+
+def sgm_path(fold: Fold, adaptation: Adaptation | None, layout: Layout) -> Path:
+    """The second stage. Given a capacity, it keeps to the pairs that the pilot chose twice."""
+    if layout.capacity is None:
+        return dtrace_path(fold, adaptation, layout)
+    assert adaptation is not None and isinstance(adaptation.pilot, Columns)
+    pilot, offset, power = adaptation
+    index, strength = mutual_strength(pilot)
+    prior = None if fold.prior is None else pick(fold.prior, index[:, :1], index)
+    weights = with_prior(inverse_power(strength, offset, power), prior).at[:, 0].set(0)
+    path = on_pattern(fold.train, fold.held_out, Columns(index, weights), layout.capacity)
+    return path._replace(least_top=offset**power)
+
+
+def pattern_is_enough(fold: Fold, adaptation: Adaptation, estimate: Columns, lam: Array) -> Array:
+    """Whether the optimality conditions hold at every pair outside the estimate's slots."""
+    pull = ColumnLassos(fold.train, fold.prior, regress=False).strongest_pull(estimate, free=jnp.inf)
+    return pull * adaptation.offset**adaptation.power <= lam
+
+
+@partial(jax.jit, static_argnames=("max_steps", "width"))
+def solve_sgm(
+    cov: ArrayLike,
+    lam: ArrayLike,
+    weights: ArrayLike,
+    *,
+    tol: ArrayLike | None = None,
+    max_steps: int = arguments.MAX_STEPS,
+    start: ArrayLike | None = None,
+    width: int | None = None,
+) -> Solution:
+    """Minimise `tr(X @ cov @ X) / 2 - tr(X) + lam * sum(weights * |X|)` over symmetric X: (2.1).
+
+    Args:
+        cov: A (p, p) positive semidefinite matrix, used as given.
+        lam: The penalty.
+        weights: (p, p). A weight of 0 frees its entry. `inf` forbids it, even at `lam = 0`.
+        tol, max_steps, start: As for `solve_pilot`.
+        width: Solve only for the pairs that are among the `width` of least weight in both their
+            columns. If the solution needs another, the status is `Status.TOO_NARROW`.
+
+    >>> cov = jnp.array([[1.0, 0.5], [0.5, 1.0]])
+    >>> print(solve_sgm(cov, 0.1, 1 - jnp.eye(2)).precision.round(2))
+    [[ 1.27 -0.53]
+     [-0.53  1.27]]
+    """
+    cov = arguments.covariance(cov)
+    lam = arguments.scalar("lam", lam, cov)
+    weights = arguments.matrix("weights", weights, cov)
+    valid = arguments.is_valid(cov, lam, weights)
+    tol = arguments.lenient(arguments.tolerance(tol, cov), valid)
+    path = full = on_matrix(cov, None, symmetrise(weights))
+    x = full.start() if start is None else symmetrise(arguments.matrix("start", start, cov))
+
+    if width is not None:
+        width = arguments.slots(width, cov)
+        chosen = select(full.weights, -lax.stop_gradient(full.weights), width)
+        chosen = chosen.only(mirrored(Columns(chosen.index, chosen.used.astype(jnp.int32))) > 0)
+        path = on_pattern(DenseCovariance(cov), None, chosen, len(cov) * (-(-width // SEGMENT)) ** 2)
+        assert isinstance(path.hessian, GatheredSymmetric)
+        x = path.hessian.pattern.pack(pick(x, chosen.index[:, :1], chosen.index), 0)
+
+    x, report = minimise(*lax.stop_gradient((path.lasso(lam), x, tol)), max_steps)
+    if width is not None:
+        lasso, dense = lax.stop_gradient((full.lasso(lam), densify(path.estimate(x))))
+        residual = largest(violation(dense, lasso.gradient(dense), lasso.penalty))
+        outside = (residual > tol) & (residual > 2 * report.residual)
+        report = flag(report._replace(residual=residual), outside, Status.TOO_NARROW)
+    x = attach(path.lasso(lam), x, report.status == Status.CONVERGED.value)
+    return arguments.solution(densify(path.estimate(x)), report, valid)

@@ -1,0 +1,96 @@
+"""Sparse square matrices with a static number of slots in each column."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+# The most entries of a dense scratch table. Nothing here needs a p x p array.
+TABLE_ENTRIES = 2**23
+
+
+class Columns(NamedTuple):
+    """Row j lists column j: entry (`index[j, k]`, j) is `value[j, k]`.
+
+    Slot 0 holds the diagonal. An unused slot points at the diagonal too and holds 0, so that every
+    slot can be gathered and added without a mask.
+    """
+
+    index: Array
+    value: Array
+
+    @property
+    def owner(self) -> Array:
+        """The column that each row lists."""
+        return self.index[:, 0]
+
+    @property
+    def used(self) -> Array:
+        return (self.index != self.index[:, :1]) | (jnp.arange(self.index.shape[1]) == 0)
+
+    @property
+    def unit(self) -> Array:
+        """The identity matrix in these slots."""
+        return jnp.zeros_like(self.value).at[:, 0].set(1)
+
+    def only(self, keep: Array) -> "Columns":
+        """These columns, with the slots outside `keep` unused."""
+        index = jnp.where(keep, self.index, self.index[:, :1])
+        return Columns(index, jnp.where(keep, self.value, 0))
+
+
+# A dense matrix is stored like `Columns`, with column j in row j.
+Matrix = Array | Columns
+
+
+def pick(table: Array, *index: Array) -> Array:
+    """`table[index]`, without the bounds checks that would double the cost of a gather."""
+    return table.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def along(index: Array) -> tuple[Array, Array]:
+    """The full index of `table[j, index[j, k]]`."""
+    return jnp.arange(len(index), dtype=index.dtype)[:, None], index
+
+
+def spread(columns: Columns, p: int) -> Array:
+    """The listed columns in full, one in each row."""
+    table = jnp.zeros((len(columns.index), p), columns.value.dtype)
+    return table.at[along(columns.index)].add(columns.value, wrap_negative_indices=False)
+
+
+def densify(matrix: Matrix) -> Array:
+    return spread(matrix, len(matrix.index)) if isinstance(matrix, Columns) else matrix
+
+
+def entries(matrix: Matrix) -> Array:
+    return matrix.value if isinstance(matrix, Columns) else matrix
+
+
+def diagonal(matrix: Matrix) -> Array:
+    return matrix.value[:, 0] if isinstance(matrix, Columns) else jnp.diagonal(matrix)
+
+
+def select(matrix: Array, priority: Array, width: int) -> Columns:
+    """The diagonal, and each column's entries of highest priority. Ties at the cut stay out."""
+    p = len(matrix)
+    first = jnp.where(jnp.eye(p, dtype=bool), jnp.inf, jnp.nan_to_num(priority))
+    level, index = lax.top_k(jnp.pad(first, ((0, 0), (0, 1)), constant_values=-jnp.inf), width + 1)
+    index = index[:, :width]
+    return Columns(index, pick(matrix, *along(index))).only(level[:, :width] > level[:, width:])
+
+
+def mirrored(columns: Columns) -> Array:
+    """For each slot's entry (i, j), the value of entry (j, i)."""
+    index, owner = columns.index, columns.owner[:, None]
+    p = len(index)
+    size = min(p, max(1, TABLE_ENTRIES // p))
+
+    def look_up(tile: Array, found: Array) -> Array:
+        first = jnp.minimum(tile * size, p - size).astype(index.dtype)
+        listed = Columns(*(lax.dynamic_slice_in_dim(part, first, size) for part in columns))
+        local = jnp.clip(index - first, 0, size - 1)
+        return jnp.where(local == index - first, pick(spread(listed, p), local, owner), found)
+
+    found = lax.fori_loop(0, -(-p // size), look_up, jnp.zeros_like(columns.value))
+    return jnp.where(columns.used, found, 0)

@@ -1,0 +1,104 @@
+"""Covariance operators: all that the solvers ask of a covariance, from a matrix or from data."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from sgm_jax.solver.columns import Columns, Matrix, along, pick, spread
+from sgm_jax.solver.products import einsum, matmul
+from sgm_jax.solver.tiles import map_tiles, on_cpu, tile_size
+
+# Rows added in one pass over the running sum. Widths are multiples of it.
+SLOTS_PER_PASS = 8
+
+
+def combine(table: Array, columns: Columns) -> Array:
+    """`spread(columns) @ table`, which on a CPU reads only the rows of `table` that it needs."""
+    if not on_cpu():
+        return matmul(spread(columns, len(table)), table)
+    width = columns.index.shape[1]
+    occupied = jnp.max(jnp.where(columns.value != 0, jnp.arange(1, width + 1), 0))
+    spare = ((0, 0), (0, -width % SLOTS_PER_PASS))
+    indices, values = (jnp.pad(part, spare) for part in columns)
+
+    def add_rows(step: Array, total: Array) -> Array:
+        index, value = (
+            lax.dynamic_slice_in_dim(part, step * SLOTS_PER_PASS, SLOTS_PER_PASS, axis=1)
+            for part in (indices, values)
+        )
+        for slot in range(SLOTS_PER_PASS):
+            total += value[:, slot, None] * pick(table, index[:, slot])
+        return total
+
+    zero = jnp.zeros((len(indices), table.shape[1]), table.dtype)
+    return lax.fori_loop(0, -(-occupied // SLOTS_PER_PASS), add_rows, zero)
+
+
+class DenseCovariance(NamedTuple):
+    """A covariance held as a symmetric (p, p) matrix."""
+
+    matrix: Array
+
+    @property
+    def variances(self) -> Array:
+        return jnp.diagonal(self.matrix)
+
+    def plus(self, ridge: Array) -> "DenseCovariance":
+        identity = jnp.eye(len(self.matrix), dtype=self.matrix.dtype)
+        return DenseCovariance(self.matrix + ridge * identity)
+
+    def times(self, columns: Columns) -> Array:
+        """The product with each listed column, one in each row."""
+        return combine(self.matrix, columns)
+
+    def blocks(self, left: Array, right: Array) -> Array:
+        """The submatrices with rows `left[b]` and columns `right[b]`."""
+        flat = left[:, :, None] * len(self.matrix) + right[:, None, :]
+        return pick(self.matrix.reshape(-1), flat)
+
+    def quadratic(self, matrix: Matrix) -> Array:
+        """`x @ cov @ x` for each column x."""
+        if not isinstance(matrix, Columns):
+            return einsum("ji,ji->j", matrix, matmul(matrix, self.matrix))
+
+        def of_tile(tile: Columns) -> Array:
+            return einsum("jk,jk->j", tile.value, pick(self.times(tile), *along(tile.index)))
+
+        return map_tiles(of_tile, matrix, tile_size(len(self.matrix), len(matrix.index)))
+
+
+class DataCovariance(NamedTuple):
+    """The covariance `factor @ factor.T + diag(shift)`, for a (p, n) factor. It is never formed."""
+
+    factor: Array
+    shift: Array
+
+    @property
+    def variances(self) -> Array:
+        return einsum("in,in->i", self.factor, self.factor) + self.shift
+
+    def plus(self, ridge: Array) -> "DataCovariance":
+        return DataCovariance(self.factor, self.shift + ridge)
+
+    def times(self, columns: Columns) -> Array:
+        product = einsum("jn,in->ji", combine(self.factor, columns), self.factor)
+        shifted = columns.value * pick(self.shift, columns.index)
+        return product.at[along(columns.index)].add(shifted)
+
+    def blocks(self, left: Array, right: Array) -> Array:
+        def block(rows: Array, others: Array) -> Array:
+            product = einsum("an,cn->ac", pick(self.factor, rows), pick(self.factor, others))
+            return product + jnp.where(rows[:, None] == others, pick(self.shift, others), 0)
+
+        size = tile_size(left.shape[1] * self.factor.shape[1], len(left))
+        return lax.map(lambda pair: block(*pair), (left, right), batch_size=size)
+
+    def quadratic(self, matrix: Matrix) -> Array:
+        assert isinstance(matrix, Columns)
+        scores = combine(self.factor, matrix)
+        shifted = matrix.value * pick(self.shift, matrix.index)
+        return einsum("jn,jn->j", scores, scores) + einsum("jk,jk->j", shifted, matrix.value)
+
+
+Covariance = DenseCovariance | DataCovariance

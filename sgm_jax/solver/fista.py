@@ -1,0 +1,146 @@
+"""The FISTA loop, which solves every penalised quadratic problem in the package."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from sgm_jax.solver.hessians import Hessian
+from sgm_jax.solver.penalty import soft_threshold, violation
+from sgm_jax.solver.solution import Report, Status, flag, judge, largest
+from sgm_jax.solver.tiles import on_cpu
+
+# The step is 1 / (lipschitz * diagonal). The constant follows the curvature that the steps meet,
+# which on a sparse support is far below the top eigenvalue.
+FIRST_LIPSCHITZ = 1.5
+LIPSCHITZ_DECAY = 0.97
+LIPSCHITZ_BACKOFF = 1.2
+# With full momentum, a quadratic is stable while curvature / lipschitz stays below 4 / 3.
+STABLE_CURVATURE = 1.3
+# The gradient is updated, not recomputed, so it drifts. A run ends after this many steps, and
+# aims a little below the tolerance, before the gradient is recomputed.
+STEPS_PER_RUN = 500
+RUN_MARGIN = 0.9
+# The residual that rounding alone can leave, in units of the largest term of the gradient.
+ROUNDING_ULPS = 4
+# A solution so large that rounding hides this residual is taken to be running away.
+RUNAWAY_FLOOR = 1e-2
+
+
+class Lasso(NamedTuple):
+    """Minimise `<x, hessian x> / 2 - <linear, x> + <penalty, |x|>`."""
+
+    hessian: Hessian
+    linear: Array
+    penalty: Array
+
+    def gradient(self, x: Array) -> Array:
+        return self.hessian.times(x) - self.linear
+
+    def hessian_at(self, x: Array) -> Hessian:
+        return self.hessian
+
+
+class _Run(NamedTuple):
+    x: Array
+    gradient: Array
+    move: Array
+    curved_move: Array
+    momentum: Array
+    lipschitz: Array
+
+
+def _step(problem: Lasso, metric: Array, run: _Run) -> _Run:
+    """One step, at the cost of one product.
+
+    Momentum is 1, not Nesterov's slowly rising sequence, and restarts when it opposes the descent
+    (the greedy FISTA of Liang, Luo and Schoenlieb, 2022). The loss is quadratic, so the product
+    with the move gives both the next gradient and the exact curvature along the step. A step that
+    met too much curvature is taken back.
+    """
+    hessian = problem.hessian
+    carried, curved_carried = run.momentum * run.move, run.momentum * run.curved_move
+    size = (1 / run.lipschitz) * (1 / metric)
+    ahead = run.x + carried - size * (run.gradient + curved_carried)
+    x = soft_threshold(ahead, size * problem.penalty)
+    move = x - run.x
+    curved_move = hessian.times(move)
+
+    descent = move - carried
+    length = hessian.inner(metric * descent, descent)
+    bend = hessian.inner(descent, curved_move - curved_carried)
+    curvature = jnp.where(length > 0, bend / jnp.where(length > 0, length, 1), run.lipschitz)
+    safe = curvature <= STABLE_CURVATURE * run.lipschitz
+    onward = hessian.inner(metric * descent, move) > 0
+    return _Run(
+        x=jnp.where(safe, x, run.x),
+        gradient=jnp.where(safe, run.gradient + curved_move, run.gradient),
+        move=move,
+        curved_move=curved_move,
+        momentum=(safe & onward).astype(x.dtype),
+        lipschitz=jnp.where(
+            safe,
+            jnp.maximum(LIPSCHITZ_DECAY * run.lipschitz, curvature),
+            LIPSCHITZ_BACKOFF * curvature,
+        ),
+    )
+
+
+def descend(problem: Lasso, x: Array, gradient: Array, tol: Array, budget: Array) -> tuple[Array, Array]:
+    """One run of steps from x. Returns the last point and the number of steps."""
+    metric = problem.hessian.diagonal
+    # On an accelerator each test of the loop's condition waits for the host.
+    steps_per_check = 2 if on_cpu() else 8
+
+    def unfinished(state: tuple[_Run, Array]) -> Array:
+        run, steps = state
+        residual = largest(violation(run.x, run.gradient, problem.penalty))
+        open_ended = (residual > RUN_MARGIN * tol) & jnp.isfinite(residual)
+        return open_ended & (steps < jnp.minimum(budget, STEPS_PER_RUN))
+
+    def advance(state: tuple[_Run, Array]) -> tuple[_Run, Array]:
+        run = lax.fori_loop(0, steps_per_check, lambda _, run: _step(problem, metric, run), state[0])
+        return run, state[1] + steps_per_check
+
+    still, rest = jnp.zeros_like(x), jnp.zeros_like(problem.hessian.inner(x, x))
+    start = _Run(x, gradient, still, still, rest, rest + FIRST_LIPSCHITZ)
+    run, steps = lax.while_loop(unfinished, advance, (start, jnp.int32(0)))
+    return run.x, steps
+
+
+def rounding_floor(terms: Array) -> Array:
+    """The residual below which a gradient that sums these terms cannot be trusted."""
+    return ROUNDING_ULPS * float(jnp.finfo(terms.dtype).eps) * largest(jnp.abs(terms))
+
+
+def verdict(residual: Array, floor: Array, tol: Array, steps: Array) -> Report:
+    """Like `judge`, but it tells a solve that rounding stopped from one that ran out of steps."""
+    report = judge(residual, tol, steps)
+    stalled = (residual > tol) & (residual <= floor)
+    report = report._replace(status=jnp.where(stalled, Status.ROUNDING.value, report.status))
+    return flag(report, floor > RUNAWAY_FLOOR, Status.DIVERGED)
+
+
+def can_improve(report: Report, max_steps: int) -> Array:
+    return (report.status == Status.STEP_LIMIT.value) & (report.steps < max_steps)
+
+
+def unstarted(dtype: jnp.dtype) -> Report:
+    return Report(jnp.int32(Status.STEP_LIMIT.value), jnp.int32(0), jnp.array(jnp.inf, dtype))
+
+
+def minimise(problem: Lasso, x: Array, tol: Array, max_steps: int) -> tuple[Array, Report]:
+    """Descend from x until the optimality conditions hold for a freshly computed gradient."""
+    x = jnp.where(jnp.isposinf(problem.penalty), 0, x)
+
+    def run(state: tuple[Array, Array, Array, Report]) -> tuple[Array, Array, Array, Report]:
+        x, gradient, floor, report = state
+        x, steps = descend(problem, x, gradient, jnp.maximum(tol, floor), max_steps - report.steps)
+        gradient = problem.gradient(x)
+        residual = largest(violation(x, gradient, problem.penalty))
+        floor = rounding_floor(problem.hessian.diagonal * x)
+        return x, gradient, floor, verdict(residual, floor, tol, report.steps + steps)
+
+    start = x, problem.gradient(x), jnp.zeros((), x.dtype), unstarted(x.dtype)
+    x, _, _, report = lax.while_loop(lambda state: can_improve(state[3], max_steps), run, start)
+    return x, report

@@ -1,0 +1,50 @@
+"""Work on some columns only, a tile at a time, with static shapes."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from sgm_jax.solver.columns import pick
+
+Rows = TypeVar("Rows")
+
+
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+def tile_size(entries_per_column: int, columns: int) -> int:
+    """How many columns to take at once: what stays in a core's cache, or fills an accelerator."""
+    if on_cpu():
+        return min(columns, max(4, min(64, 2**17 // entries_per_column)))
+    return min(columns, max(4, 2**25 // entries_per_column))
+
+
+def update_tiles(
+    update: Callable[[Rows], Rows], rows: Rows, queue: Array, first: Array, last: Array, size: int
+) -> Rows:
+    """Replace the rows `queue[first:last]` of every array by their `update`.
+
+    The number of tiles is dynamic, so rows outside the range cost nothing. The last tile is
+    filled with copies of its last row.
+    """
+
+    def step(tile: Array, rows: Rows) -> Rows:
+        chosen = pick(queue, jnp.minimum(first + tile * size + jnp.arange(size), last - 1))
+        updated = update(jax.tree.map(lambda part: pick(part, chosen), rows))
+        return jax.tree.map(
+            lambda part, new: part.at[chosen].set(new, mode="promise_in_bounds"), rows, updated
+        )
+
+    return lax.fori_loop(0, (last - first + size - 1) // size, step, rows)
+
+
+def map_tiles(function: Callable[[Rows], Array], rows: Rows, size: int) -> Array:
+    """`function` of all rows, which gives one number for each, computed `size` rows at a time."""
+    count = len(jax.tree.leaves(rows)[0])
+    chosen = jnp.minimum(jnp.arange(-(-count // size) * size), count - 1).reshape(-1, size)
+    result = lax.map(lambda at: function(jax.tree.map(lambda part: pick(part, at), rows)), chosen)
+    return result.reshape(-1)[:count]

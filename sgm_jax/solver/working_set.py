@@ -1,0 +1,202 @@
+"""Independent columns, each solved on a small set of entries that grows until it is enough.
+
+A round has two halves. Each unfinished column takes in its strongest candidates and is solved on
+the gathered block, in a tile of columns of like width. Then its whole gradient is computed, which
+tests the optimality conditions over all entries and names the next candidates.
+"""
+
+from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from sgm_jax.solver.columns import Columns, along, pick
+from sgm_jax.solver.covariance import Covariance
+from sgm_jax.solver.fista import Lasso, can_improve, descend, rounding_floor, unstarted, verdict
+from sgm_jax.solver.hessians import GatheredColumns
+from sgm_jax.solver.penalty import steepest, violation, weigh
+from sgm_jax.solver.solution import Report, Status, flag, largest
+from sgm_jax.solver.tiles import map_tiles, tile_size, update_tiles
+
+NARROWEST = 16
+# A column's entries are dealt into this many buckets, and each bucket names one candidate. That
+# takes one pass, where `lax.top_k` costs more than the gradient itself.
+BUCKETS = 64
+# Violators outnumber the entries that end up in the support, so a column takes in no more than it
+# already has, or this many.
+LEAST_INTAKE = 12
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class ColumnLassos:
+    """For each j, minimise `x @ cov @ x / 2 - target_j @ x + lam * weights_j @ |x|`.
+
+    Attributes:
+        weights: (p, p) with column j's in row j, or None for ones.
+        regress: The target is column j of `cov` and x_j stays 0. Otherwise it is the unit vector.
+    """
+
+    cov: Covariance
+    weights: Array | None
+    regress: bool = field(metadata={"static": True})
+
+    def penalty(self, columns: Columns, lam: Array) -> Array:
+        index = columns.index
+        weights = jnp.ones_like(columns.value)
+        if self.weights is not None:
+            weights = pick(self.weights, index[:, :1], index)
+        free = index != index[:, :1] if self.regress else columns.used
+        return jnp.where(free, weigh(lam, weights), jnp.inf)
+
+    def restrict(self, columns: Columns, lam: Array) -> Lasso:
+        """The problem with every entry outside the slots held at zero."""
+        blocks = self.cov.blocks(columns.index, columns.index)
+        linear = blocks[:, 0] if self.regress else columns.unit
+        return Lasso(GatheredColumns(blocks), linear, self.penalty(columns, lam))
+
+    def survey(self, columns: Columns) -> tuple[Array, Array]:
+        """The gradient in the slots, and its size at every other entry."""
+        shifted = columns.value - columns.unit if self.regress else columns.value
+        product = self.cov.times(Columns(columns.index, shifted))
+        gradient = pick(product, *along(columns.index)) - (0 if self.regress else columns.unit)
+        return gradient, jnp.abs(product).at[along(columns.index)].set(0, mode="promise_in_bounds")
+
+    def weights_of(self, columns: Columns) -> Array:
+        if self.weights is None:
+            return jnp.ones((), columns.value.dtype)
+        return pick(self.weights, columns.owner)
+
+    def strongest_pull(self, columns: Columns, free: float = 0.0) -> Array:
+        """The `steepest` of all entries outside the slots."""
+
+        def of_tile(tile: Columns) -> Array:
+            return jnp.full(len(tile.index), steepest(self.survey(tile)[1], self.weights_of(tile), free))
+
+        return jnp.max(map_tiles(of_tile, columns, self.survey_size(len(columns.index))))
+
+    def survey_size(self, count: int) -> int:
+        # Past a few thousand variables no tile fits the cache, and a small one starves the product.
+        return tile_size(min(len(self.cov.variances), 2048), count)
+
+
+class WorkingSet(NamedTuple):
+    """Some columns in the course of a solve. Every array has one row for each.
+
+    Attributes:
+        columns: The support, in the leading slots.
+        size: The number of used slots.
+        candidates: (m, BUCKETS) Entries outside the support, strongest first.
+        pull: (m, BUCKETS) The lam below which each candidate violates its condition.
+        residual: The largest violation of the optimality conditions.
+        steps: The steps of the last run.
+    """
+
+    columns: Columns
+    size: Array
+    candidates: Array
+    pull: Array
+    residual: Array
+    steps: Array
+
+
+def open_working_set(columns: Columns) -> WorkingSet:
+    """Start from columns whose used slots come first."""
+    size = jnp.sum(columns.used, axis=1, dtype=jnp.int32)
+    candidates = jnp.repeat(columns.owner[:, None], BUCKETS, axis=1)
+    pull = jnp.zeros(candidates.shape, columns.value.dtype)
+    return WorkingSet(columns, size, candidates, pull, pull[:, 0], jnp.zeros_like(size))
+
+
+def _strongest(pull: Array) -> tuple[Array, Array]:
+    """The position and value of each bucket's largest pull, in falling order."""
+    count, p = pull.shape
+    dealt = jnp.pad(pull, ((0, 0), (0, -p % BUCKETS))).reshape(count, -1, BUCKETS)
+    best = jnp.max(dealt, axis=1)
+    bucket = jnp.arange(BUCKETS, dtype=jnp.int32)
+    position = jnp.arange(dealt.shape[1], dtype=jnp.int32)[:, None] * BUCKETS + bucket
+    position = jnp.max(jnp.where(dealt == best[:, None], position, 0), axis=1)
+    # Comparing all pairs vectorises, and a sort does not.
+    other, own = best[:, :, None], best[:, None, :]
+    ahead = (other > own) | ((other == own) & (bucket[:, None] < bucket))
+    rank = along(jnp.sum(ahead, axis=1, dtype=jnp.int32))
+    return jnp.zeros_like(position).at[rank].set(position), jnp.zeros_like(best).at[rank].set(best)
+
+
+def _solve_tile(
+    problem: ColumnLassos, lam: Array, tol: Array, budget: Array, width: int, tile: WorkingSet
+) -> WorkingSet:
+    """Fill `width` slots with candidates, descend, and drop the entries that ended at zero."""
+    index, value = tile.columns
+    owner = index[:, :1]
+    turn = jnp.arange(width, dtype=jnp.int32) - tile.size[:, None]
+    offered = jnp.where(tile.pull > 0, tile.candidates, owner)
+    offered = jnp.where(turn < BUCKETS, pick(offered, *along(jnp.clip(turn, 0, BUCKETS - 1))), owner)
+    columns = Columns(jnp.where(turn < 0, index[:, :width], offered), value[:, :width])
+
+    lasso = problem.restrict(columns, lam)
+    x = jnp.where(jnp.isposinf(lasso.penalty), 0, columns.value)
+    x, steps = descend(lasso, x, lasso.gradient(x), tol, budget)
+
+    keep = (x != 0).at[:, 0].set(True)
+    count = jnp.cumsum(keep, axis=1, dtype=jnp.int32)
+    slot = along(jnp.where(keep, count - 1, index.shape[1]))
+    index = jnp.broadcast_to(owner, index.shape).at[slot].set(columns.index, mode="drop")
+    value = jnp.zeros_like(value).at[slot].set(x, mode="drop")
+    steps = jnp.full_like(tile.steps, steps)
+    return tile._replace(columns=Columns(index, value), size=count[:, -1], steps=steps)
+
+
+def _check_tile(problem: ColumnLassos, lam: Array, tol: Array, tile: WorkingSet) -> WorkingSet:
+    gradient, slope = problem.survey(tile.columns)
+    weights = problem.weights_of(tile.columns)
+    inside = violation(tile.columns.value, gradient, problem.penalty(tile.columns, lam))
+    residual = jnp.maximum(largest(inside, axis=1), jnp.max(slope - weigh(lam, weights), axis=1))
+    candidates, pull = _strongest(jnp.where(slope > tol, (slope - tol) / weights, 0))
+    return tile._replace(candidates=candidates, pull=pull, residual=residual)
+
+
+def _widths(widest: int) -> list[int]:
+    widths = [NARROWEST << power for power in range(widest.bit_length())]
+    return [width for width in widths if width < widest] + [widest]
+
+
+def minimise_columns(
+    problem: ColumnLassos, lam: Array, state: WorkingSet, tol: Array, max_steps: int
+) -> tuple[WorkingSet, Report]:
+    """Solve the columns of `state`, starting from it."""
+    count, widest = state.columns.index.shape
+    variances = problem.cov.variances
+    widths = _widths(widest)
+
+    def round_(carry: tuple[WorkingSet, Array, Report]) -> tuple[WorkingSet, Array, Report]:
+        state, floor, report = carry
+        aim = jnp.maximum(tol, floor)
+        violators = jnp.sum(state.pull > lam, axis=1, dtype=jnp.int32)
+        intake = jnp.minimum(violators, jnp.maximum(state.size, LEAST_INTAKE))
+        unfinished = state.residual > aim
+        need = jnp.where(unfinished, jnp.minimum(state.size + intake, widest), 0)
+        queue = jnp.argsort(need)
+        ends = jnp.sum(need[:, None] <= jnp.array([0, *widths], jnp.int32), axis=0)
+
+        state = state._replace(steps=jnp.zeros_like(state.steps))
+        for tier, width in enumerate(widths):
+            solve = partial(_solve_tile, problem, lam, aim, max_steps - report.steps, width)
+            size = tile_size(width**2, count)
+            state = update_tiles(solve, state, queue, ends[tier], ends[tier + 1], size)
+        check = partial(_check_tile, problem, lam, aim)
+        state = update_tiles(check, state, queue, ends[0], ends[-1], problem.survey_size(count))
+
+        residual = largest(state.residual)
+        floor = rounding_floor(state.columns.value * pick(variances, state.columns.index))
+        report = verdict(residual, floor, tol, report.steps + jnp.maximum(jnp.max(state.steps), 1))
+        full = (state.size == widest) & (state.pull[:, 0] > lam)
+        return state, floor, flag(report, jnp.any(full), Status.TOO_NARROW)
+
+    state = state._replace(residual=jnp.full_like(state.residual, jnp.inf))
+    start = state, jnp.zeros_like(lam), unstarted(lam.dtype)
+    state, _, report = lax.while_loop(lambda carry: can_improve(carry[2], max_steps), round_, start)
+    return state, report

@@ -1,0 +1,42 @@
+"""The penalties that a search walks down, from the empty graph."""
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+RUNGS = 32
+# A ladder ends at this share of its top, which a duplicate column can inflate a millionfold.
+DEPTH = 1e-6
+# Penalties lie on a lattice of this many to an octave, so that rounding does not move them.
+LATTICE = 8
+# The best penalty of a first stage is usually near this multiple of sqrt(log p / n).
+PIVOT = 0.7
+# Steps in octaves. Past the best penalty of a first stage, one short step doubles the support.
+SHORT_STEP, LONG_STEP = 0.25, 1.25
+
+
+def snap(octaves: Array) -> Array:
+    return jnp.round(octaves * LATTICE) / LATTICE
+
+
+def _penalties(top: Array, octaves: Array, deepest: Array | float) -> Array:
+    """Rungs past the end are NaN. With nothing to penalise, the top is 0 and the only rung."""
+    within = (octaves == 0) | ((top > 0) & (octaves <= deepest))
+    return jnp.where(within, top * jnp.exp2(-octaves), jnp.nan)
+
+
+def pivot_ladder(top: Array, noise: Array, longest: float = LONG_STEP) -> Array:
+    """Steps that halve the distance to the pivot, and lengthen again beyond it."""
+    pivot = jnp.nan_to_num(jnp.log2(top / (PIVOT * noise)))
+
+    def step(octaves: Array, _: None) -> tuple[Array, Array]:
+        return octaves + snap(jnp.clip(jnp.abs(pivot - octaves) / 2, SHORT_STEP, longest)), octaves
+
+    _, octaves = lax.scan(step, jnp.zeros_like(top), length=round(RUNGS * LONG_STEP / longest))
+    return _penalties(top, octaves, -jnp.log2(DEPTH))
+
+
+def even_ladder(top: Array, power: Array, step: float = LONG_STEP) -> Array:
+    """Equal steps, for a second stage. Weights to a power stretch its path by about that power."""
+    stretch = (1 + power) / 2
+    rungs = jnp.arange(round(RUNGS * LONG_STEP / step), dtype=top.dtype)
+    return _penalties(top, rungs * snap(step * stretch), -jnp.log2(DEPTH) * stretch)

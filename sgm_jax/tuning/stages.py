@@ -1,0 +1,217 @@
+"""A method's stages, tuned on the folds of one replicate."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from sgm_jax.methods.catalog import Method
+from sgm_jax.methods.path import Adaptation, Fold, Layout, Path, as_matrix
+from sgm_jax.methods.sgm import noise_level
+from sgm_jax.methods.symmetric import pattern_is_enough
+from sgm_jax.methods.weights import default_offset, mutual_strength
+from sgm_jax.solver.columns import Columns, Matrix, densify, diagonal, entries
+from sgm_jax.solver.fista import rounding_floor
+from sgm_jax.solver.pattern import blocks_needed
+from sgm_jax.solver.solution import Report, Status, flag
+from sgm_jax.tuning import ladder
+from sgm_jax.tuning.criteria import ebic, instability, pool
+from sgm_jax.tuning.folds import Sample
+from sgm_jax.tuning.search import Tuned, search
+
+# While it searches, a solve stops at this share of sqrt(log p / n), the noise in the gradient.
+SEARCH_TOL = 0.01
+# This share of the tolerance is left for rounding, so that it holds when checked in float64.
+ROUNDING_SHARE = 0.25
+
+
+class Spec(NamedTuple):
+    """What a stage is compiled for. `vectorise` solves the folds together, not in turn."""
+
+    method: Method
+    criterion: str
+    layout: Layout
+    max_steps: int
+    vectorise: bool
+
+
+class Knobs(NamedTuple):
+    """What may differ between replicates without a new compilation.
+
+    Attributes:
+        lam0, lam1: Falling penalties to score, or None to search.
+        offset: The paper's u, or NaN for (np)^-2.
+    """
+
+    ridge: Array
+    pilot_ridge: Array
+    power: Array
+    offset: Array
+    gamma: Array
+    tol: Array
+    lam0: Array | None
+    lam1: Array | None
+
+
+class Pilot(NamedTuple):
+    """Every fold's pilot, and the most blocks that any of their patterns needs."""
+
+    folds: Matrix
+    tuned: Tuned
+    blocks: Array
+
+
+class Estimate(NamedTuple):
+    """A tuned estimate, on the scale of its sample.
+
+    Attributes:
+        status: The worse of the stages'.
+        shrinkage: About what share of the estimate the ridge took away.
+    """
+
+    precision: Matrix
+    pilot: Matrix | None
+    first: Tuned | None
+    last: Tuned
+    knobs: Knobs
+    status: Array
+    shrinkage: Array
+
+
+def last_fold(folds: Any) -> Any:
+    return jax.tree.map(lambda part: part[-1], folds)
+
+
+def _over(spec: Spec, function: Callable[..., Any], *folds: Any) -> Any:
+    if len(jax.tree.leaves(folds)[0]) == 1:
+        return jax.tree.map(lambda part: jnp.asarray(part)[None], function(*last_fold(folds)))
+    if spec.vectorise:
+        return jax.vmap(function)(*folds)
+    return lax.map(lambda arguments: function(*arguments), folds)
+
+
+def build_fold(fold: Sample, ridge: Array, prior: Array | None) -> Fold:
+    shift = ridge * noise_level(fold.n, len(fold.train.variances))
+    return Fold(fold.train.plus(shift), fold.held_out, prior)
+
+
+def adapt(pilot: Matrix | None, n: Array, knobs: Knobs) -> Adaptation | None:
+    if pilot is None:
+        return None
+    offset = default_offset(n, len(entries(pilot)))
+    return Adaptation(pilot, jnp.where(jnp.isnan(knobs.offset), offset, knobs.offset), knobs.power)
+
+
+def by_fold(sample: Sample) -> Sample:
+    """The sample without its one field that has no axis of folds."""
+    return sample._replace(scale=sample.n)
+
+
+def _tune(
+    paths: Any, sample: Sample, knobs: Knobs, spec: Spec, rungs: Array, exhaustive: bool
+) -> tuple[Any, Tuned]:
+    folds, p = len(sample.n), len(sample.scale)
+    tight = jnp.full(folds, (1 - ROUNDING_SHARE) * knobs.tol)
+    loose = tight if exhaustive else jnp.maximum(tight, SEARCH_TOL * noise_level(sample.n, p))
+
+    def solve(states: Any, lam: Array, polish: Array) -> tuple[Any, Report]:
+        tols = jnp.where(polish & (jnp.arange(folds) == folds - 1), tight, loose)
+        states, reports = _over(
+            spec, lambda path, state, tol: path.solve(state, lam, tol, spec.max_steps), paths, states, tols
+        )
+        # The other folds only have to be good enough to choose by.
+        worst = jnp.max(reports.status)
+        status = jnp.where(polish & (worst != Status.TOO_NARROW.value), reports.status[-1], worst)
+        return states, Report(status, jnp.sum(reports.steps, dtype=jnp.int32), reports.residual[-1])
+
+    def score(states: Any) -> tuple[Array, Array]:
+        if spec.criterion in ("loss", "one-se"):
+            return pool(_over(spec, lambda path, state: path.loss(state), paths, states), sample.share)
+        dense = _over(spec, lambda path, state: densify(path.estimate(state)), paths, states)
+        if spec.criterion == "stars":
+            value = instability(dense[:-1])
+        else:
+            value = ebic(dense[-1], as_matrix(last_fold(sample.train)), sample.n[-1], knobs.gamma)
+        return value, jnp.zeros_like(value)
+
+    start = _over(spec, lambda path: path.start(), paths)
+    return search(solve, score, start, rungs, spec.criterion, exhaustive)
+
+
+def _top(path: Path, knobs: Knobs) -> Array:
+    # Exactly at the top, rounding could let an edge in.
+    return path.top() * (1 + knobs.tol)
+
+
+def _guard_rounding(tuned: Tuned, matrix: Matrix, knobs: Knobs) -> Tuned:
+    coarse = rounding_floor(entries(matrix)) > ROUNDING_SHARE * knobs.tol
+    return tuned._replace(report=flag(tuned.report, coarse, Status.ROUNDING))
+
+
+def tune_pilot(spec: Spec, prior: Array | None, sample: Sample, knobs: Knobs) -> Pilot:
+    build = spec.method.pilot
+    assert build is not None
+    paths = _over(
+        spec, lambda fold: build(build_fold(fold, knobs.pilot_ridge, prior), spec.layout), by_fold(sample)
+    )
+    noise = noise_level(sample.n[-1], len(sample.scale))
+    rungs = knobs.lam0
+    if rungs is None and spec.criterion in ("ebic", "stars"):
+        # These judge a graph, and a pilot is not one. Theorem 1 gives its penalty instead.
+        rungs = ladder.PIVOT * noise[None]
+    exhaustive = rungs is not None
+    if rungs is None:
+        rungs = ladder.pivot_ladder(_top(last_fold(paths), knobs), noise)
+    states, tuned = _tune(paths, sample, knobs, spec._replace(criterion="loss"), rungs, exhaustive)
+
+    pilots = _over(spec, lambda path, state: path.estimate(state), paths, states)
+    blocks = jnp.int32(0)
+    if isinstance(pilots, Columns) and spec.method.scales:
+        blocks = jnp.max(_over(spec, lambda pilot: blocks_needed(mutual_strength(pilot).used), pilots))
+    return Pilot(pilots, _guard_rounding(tuned, last_fold(pilots), knobs), blocks)
+
+
+def tune_final(
+    spec: Spec, prior: Array | None, sample: Sample, knobs: Knobs, pilot: Pilot | None
+) -> Estimate:
+    pilots = None if pilot is None else pilot.folds
+
+    def build(fold: Sample, pilot: Matrix | None) -> Path:
+        ridged = build_fold(fold, knobs.ridge, prior)
+        return spec.method.final(ridged, adapt(pilot, fold.n, knobs), spec.layout)
+
+    paths = _over(spec, build, by_fold(sample), pilots)
+    path, whole, own_pilot = last_fold((paths, by_fold(sample), pilots))
+    noise = noise_level(whole.n, len(sample.scale))
+    # Only a smooth curve can be read between rungs.
+    step = ladder.LONG_STEP if spec.criterion == "loss" else ladder.SHORT_STEP
+    if knobs.lam1 is not None:
+        rungs = knobs.lam1
+    elif pilot is None:
+        rungs = ladder.pivot_ladder(_top(path, knobs), noise, step)
+    else:
+        rungs = ladder.even_ladder(_top(path, knobs), knobs.power, step)
+    states, tuned = _tune(paths, sample, knobs, spec, rungs, exhaustive=knobs.lam1 is not None)
+
+    precision = path.estimate(last_fold(states))
+    adaptation = adapt(own_pilot, whole.n, knobs)
+    if isinstance(precision, Columns):
+        assert adaptation is not None
+        fold = build_fold(whole, knobs.ridge, prior)
+        enough = pattern_is_enough(fold, adaptation, precision, tuned.lam)
+        tuned = tuned._replace(report=flag(tuned.report, ~enough, Status.TOO_NARROW))
+    # A ridge d turns an eigenvalue t into t / (1 + d t).
+    typical = jnp.sum(entries(precision) ** 2) / jnp.sum(diagonal(precision))
+    offset = knobs.offset if adaptation is None else adaptation.offset
+    tuned = _guard_rounding(tuned, precision, knobs)
+    return Estimate(
+        precision,
+        own_pilot,
+        first=None if pilot is None else pilot.tuned,
+        last=tuned,
+        knobs=knobs._replace(offset=offset),
+        status=jnp.maximum(tuned.report.status, 0 if pilot is None else pilot.tuned.report.status),
+        shrinkage=knobs.ridge * noise * typical,
+    )
