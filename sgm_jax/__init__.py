@@ -17,3 +17,43 @@ from sgm_jax.methods.symmetric import solve_sgm
 from sgm_jax.methods.weights import adaptive_weights
 from sgm_jax.solver.solution import Solution, Status
 from sgm_jax.tuning.criteria import ebic
+from sgm_jax.tuning.gradient import tune_group_penalties
+
+if TYPE_CHECKING:
+    from sgm_jax.data.tables import read_table
+    from sgm_jax.driver.resampling import bootstrap
+    from sgm_jax.estimator import SimpleGraphMaker
+    from sgm_jax.study.classification import classify, discriminant
+    from sgm_jax.study.recovery import recovery_curve
+    from sgm_jax.study.simulation import simulate
+    from sgm_jax.study.theory import irrepresentability, theorem_constants
+
+__all__ = [
+    "Compute", "ConvergenceWarning", "DataWarning", "Fit", "Settings", "SimpleGraphMaker", "Solution", "Status",
+    "adaptive_weights", "bootstrap", "classify", "discriminant", "dtrace_loss", "ebic", "fit", "fit_covariance", "gaussian_loss",
+    "irrepresentability", "load", "read_table", "recovery_curve", "sgm", "simulate", "solve_clime", "solve_definite", "solve_glasso", "solve_path",
+    "solve_pilot", "solve_sgm", "theorem_constants", "tune_group_penalties",
+]
+
+# These need pandas, SciPy or scikit-learn, which are imported only when one of them is used.
+_DEFERRED = {
+    "SimpleGraphMaker": "estimator",
+    "bootstrap": "driver.resampling",
+    "classify": "study.classification",
+    "discriminant": "study.classification",
+    "irrepresentability": "study.theory",
+    "read_table": "data.tables",
+    "recovery_curve": "study.recovery",
+    "simulate": "study.simulation",
+    "theorem_constants": "study.theory",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _DEFERRED:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_DEFERRED[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,5 +1,6 @@
 """The warnings of a fit: at most one, however large the batch."""
 
+import sys
 import warnings
 from collections import defaultdict
 from collections.abc import Iterable
@@ -27,7 +28,15 @@ class Reported(Protocol):
     def notes(self) -> tuple[str, ...]: ...
 
 
-def alert(results: Iterable[Reported], single: bool, stacklevel: int = 3) -> None:
+def warn(message: str, category: type[Warning]) -> None:
+    """Warn from the first caller outside this package."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back is not None and frame.f_globals.get("__name__", "").startswith("sgm_jax."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
+
+
+def alert(results: Iterable[Reported], single: bool) -> None:
     """Sum up failures and notes, failures first. A lone replicate that was refused raises."""
     failures: dict[str, list[int]] = defaultdict(list)
     notes: dict[str, list[int]] = defaultdict(list)
@@ -52,5 +61,4 @@ def alert(results: Iterable[Reported], single: bool, stacklevel: int = 3) -> Non
     if failures and not single:
         lines.insert(0, f"{sum(map(len, failures.values()))} of {number + 1} replicates failed")
     if lines:
-        category = ConvergenceWarning if failures else DataWarning
-        warnings.warn("\n".join(lines), category, stacklevel=stacklevel)
+        warn("\n".join(lines), ConvergenceWarning if failures else DataWarning)

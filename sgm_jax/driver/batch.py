@@ -44,16 +44,18 @@ class Batcher(Generic[R]):
     def __post_init__(self) -> None:
         self.plan = make_plan(self.shape, self.settings, self.compute)
 
-    def chunks(self, members: Members | None = None) -> Iterator[tuple[Members, list[R]]]:
+    def chunks(self, done: NDArray[np.bool_] | None = None) -> Iterator[tuple[Members, list[R]]]:
         """Each chunk's members and records, in order. Few chunks are in memory at a time."""
-        members = np.arange(self.shape.replicates) if members is None else members
-        threads = self.plan.threads
-        count = min(len(members), threads * math.ceil(len(members) / threads / self.plan.size))
-        waiting = deque(np.array_split(members, count) if count else ())
+        replicates, threads = self.shape.replicates, self.plan.threads
+        count = min(replicates, threads * math.ceil(replicates / threads / self.plan.size))
+        parts = np.array_split(np.arange(replicates), count)
+        if done is not None:
+            parts = [part[~done[part]] for part in parts if not done[part].all()]
+        waiting, total = deque(parts), sum(map(len, parts))
         running: deque[tuple[Members, Future[list[R]]]] = deque()
         pool = ThreadPoolExecutor(threads)
         try:
-            with progress_bar(self.settings.method, len(members), self.compute.progress) as advance:
+            with progress_bar(self.settings.method, total, self.compute.progress) as advance:
                 while waiting or running:
                     while waiting and len(running) < 2 * threads:
                         part = waiting.popleft()

@@ -15,6 +15,7 @@ from sgm_jax.methods.catalog import Variant
 from sgm_jax.methods.path import Layout
 from sgm_jax.methods.sgm import PAPER_RIDGE
 from sgm_jax.solver.solution import Status
+from sgm_jax.tuning.criteria import LOSS_CAP
 from sgm_jax.tuning.folds import Sample
 from sgm_jax.tuning.repair import Checked, inspect, repair
 from sgm_jax.tuning.stages import Estimate, Knobs, Pilot, Spec, tune_final, tune_pilot
@@ -62,13 +63,16 @@ class Chunk:
     active: Mask
     prior: Array | None = None
 
+    @property
+    def first_ridge(self) -> float:
+        if self.settings.ridge is not None:
+            return self.settings.ridge
+        return PAPER_RIDGE if self.settings.estimator.ridge else 0.0
+
     def solve(self, dependent: Mask | bool = False) -> Outcome:
         """Tune, check and repair. With `dependent` columns, no ridge is the best, so it stays."""
         settings, method = self.settings, self.settings.estimator
-        ridge = settings.ridge
-        if ridge is None:
-            ridge = PAPER_RIDGE if method.ridge else 0.0
-        leader = self._best_variant(ridge)
+        leader = self._best_variant(self.first_ridge)
         if settings.ridge is None and method.ridge and settings.tunes and settings.criterion != "stars":
             leader = self._lower_ridge(leader, self.active & ~np.asarray(dependent))
         return self._make_definite(leader)
@@ -81,9 +85,9 @@ class Chunk:
             variants = (Variant(settings.pilot_ridge, tuple(powers)),)
         leader = None
         for pilot_ridge, powers in variants:
-            pilot = self._pilot(self._knobs(ridge, pilot_ridge, 1.0), self.active)
+            pilot = self.pilot(self.knobs(ridge, pilot_ridge, 1.0), self.active)
             for power in powers if settings.power is None else (settings.power,):
-                rival = self._final(self._knobs(ridge, pilot_ridge, power), pilot, self.active)
+                rival = self._final(self.knobs(ridge, pilot_ridge, power), pilot, self.active)
                 leader = rival if leader is None else self._contest(leader, rival, self.active)[0]
                 if not settings.tunes:
                     return leader
@@ -95,8 +99,8 @@ class Chunk:
             open_ = open_ & (leader.shrinkage > FELT_SHRINKAGE) & (leader.status <= Status.ROUNDING)
             if not open_.any():
                 break
-            knobs = self._knobs(ridge, self.settings.pilot_ridge, leader.power)
-            rival = self._final(knobs, self._pilot(knobs, open_), open_)
+            knobs = self.knobs(ridge, self.settings.pilot_ridge, leader.power)
+            rival = self._final(knobs, self.pilot(knobs, open_), open_)
             leader, open_ = self._contest(leader, rival, open_)
         return leader
 
@@ -112,19 +116,19 @@ class Chunk:
 
     def _make_definite(self, leader: _Leader) -> Outcome:
         estimate, status = leader.estimate, leader.status
-        checked = self._launch(inspect, None, self.active, estimate)
+        checked = self.launch(inspect, None, self.active, estimate)
         repaired = np.zeros_like(self.active)
         if self.settings.repair and self.settings.estimator.dtrace:
             # A member that will run again is repaired then.
             again = (status == Status.TOO_NARROW) | (status >= Status.DIVERGED)
             repaired = self.active & ~again & ~devices.fetch(checked.safe)
         if repaired.any():
-            mended = self._launch(repair, None, repaired, estimate, checked)
+            mended = self.launch(repair, None, repaired, estimate, checked)
             checked = devices.merge(self.plan, repaired, mended, checked)
             status = np.maximum(status, devices.fetch(checked.report.status))
         return Outcome(estimate, checked, status, repaired)
 
-    def _knobs(self, ridge: float, pilot_ridge: float | None, power: Any) -> Knobs:
+    def knobs(self, ridge: float, pilot_ridge: float | None, power: Any) -> Knobs:
         settings = self.settings
 
         def grids(lams: Penalties) -> NDArray[Any] | None:
@@ -139,22 +143,23 @@ class Chunk:
             power,
             math.nan if settings.offset is None else settings.offset,
             settings.gamma,
+            LOSS_CAP if settings.robust else math.inf,
             settings.tol,
         )
         each = [np.full(len(self.members), value, float) for value in values]
         return Knobs(*each, grids(settings.lam0), grids(settings.lam1))
 
-    def _launch(self, kernel: Any, capacity: int | None, active: Mask, *arguments: Any) -> Any:
+    def launch(self, kernel: Any, capacity: int | None, active: Mask, *arguments: Any) -> Any:
         settings, plan = self.settings, self.plan
         layout = Layout(plan.width, capacity, plan.mesh if plan.share_columns else None)
         method = settings.estimator._replace(variants=())
         spec = Spec(method, settings.criterion, layout, settings.max_steps, plan.vectorise)
         return devices.launch(plan, kernel, spec, self.prior, active, self.sample, *arguments)
 
-    def _pilot(self, knobs: Knobs, active: Mask) -> Pilot | None:
+    def pilot(self, knobs: Knobs, active: Mask) -> Pilot | None:
         if self.settings.estimator.pilot is None:
             return None
-        return self._launch(tune_pilot, None, active, devices.place(self.plan, knobs))
+        return self.launch(tune_pilot, None, active, devices.place(self.plan, knobs))
 
     def _final(self, knobs: Knobs, pilot: Pilot | None, active: Mask) -> _Leader:
         capacity = None
@@ -162,6 +167,6 @@ class Chunk:
             p = self.sample.scale.shape[-1]
             blocks = devices.fetch(pilot.blocks)[active].max(initial=p)
             capacity = p * 2 ** math.ceil(math.log2(blocks / p))
-        estimate = self._launch(tune_final, capacity, active, devices.place(self.plan, knobs), pilot)
+        estimate = self.launch(tune_final, capacity, active, devices.place(self.plan, knobs), pilot)
         status, score, shrinkage = devices.fetch((estimate.status, estimate.last.score, estimate.shrinkage))
         return _Leader(estimate, status, score, shrinkage, np.asarray(knobs.power))

@@ -17,6 +17,7 @@ from sgm_jax.driver.settings import Compute, Penalties, Settings, require_count
 from sgm_jax.driver.sources import Covariances, FitJob, Rows, Source
 from sgm_jax.methods.arguments import MAX_STEPS
 
+FOLDS = 5
 # Kendall's tau compares all pairs of rows, at a cost of (n p)^2.
 MOST_KENDALL_CELLS = 1_000_000
 
@@ -34,7 +35,7 @@ def fit(
     offset: float | None = None,
     criterion: str = "loss",
     gamma: float = 0.5,
-    folds: Any = 5,
+    folds: Any = FOLDS,
     groups: Any = None,
     standardize: bool = True,
     transform: str | None = None,
@@ -70,7 +71,8 @@ def fit(
         groups: A label for each row. Rows of one label stay in one fold.
         standardize: Solve on the correlation scale, and scale back.
         transform: "normal-scores", "spearman" or "kendall", applied inside each fold.
-        robust: Leave out wild rows, and clip held-out cells at 5 training deviations.
+        robust: Leave out wild rows, clip held-out cells at 5 training deviations, and let no
+            nearly determined column dominate the held-out loss.
         repair: Keep the estimate safely positive definite.
         forbidden, required: Edges, as pairs of names or positions, or as a boolean matrix.
         penalty_factors: (p, p) Multiplies each pair's penalty, in both stages.
@@ -147,6 +149,7 @@ def fit_covariance(
     criterion: str | None = None,
     gamma: float = 0.5,
     standardize: bool = True,
+    robust: bool = True,
     repair: bool = True,
     forbidden: Any = None,
     required: Any = None,
@@ -180,14 +183,28 @@ def fit_covariance(
         criterion=criterion or "loss",
         gamma=gamma,
         standardize=standardize,
+        robust=robust,
         repair=repair,
         tol=tol,
         max_steps=max_steps,
     )
     if criterion is None and validation is None and settings.tunes:
         settings = replace(settings, criterion="ebic")
+    knowledge = forbidden, required, penalty_factors
+    return fit_matrices(settings, cov, n, validation, knowledge, compute)
+
+
+def fit_matrices(
+    settings: Settings,
+    cov: Any,
+    n: Any,
+    validation: Any = None,
+    knowledge: tuple[Any, Any, Any] = (None, None, None),
+    compute: Compute | None = None,
+) -> Fit:
+    """`fit_covariance`, for callers that hold their settings as one value."""
     if settings.criterion in ("one-se", "stars"):
-        raise ValueError(f"criterion {criterion} resamples rows, so it needs fit and the data")
+        raise ValueError(f"criterion {settings.criterion} resamples rows, so it needs fit and the data")
     if settings.criterion == "loss" and settings.tunes and validation is None:
         raise ValueError('criterion "loss" needs a validation covariance; "ebic" does not')
     _check_criterion(settings, validation is not None)
@@ -205,13 +222,13 @@ def fit_covariance(
         raise ValueError(f"too few rows: n is {n}, and at least 2 are needed")
 
     source = Covariances(
-        Shape(count, batch.p, folds=1),
+        Shape(count, batch.p, folds=1, has_prior=any(given is not None for given in knowledge)),
         batch.names or list(range(batch.p)),
         settings,
         lambda member: (batch.members[member], None if held_out is None else held_out[member]),
         np.broadcast_to(rows.astype(float), count),
     )
-    return _run(source, batch, settings, (forbidden, required, penalty_factors), compute)
+    return _run(source, batch, settings, knowledge, compute)
 
 
 def split_rows(table: Any, settings: Settings, folds: Any, groups: Any) -> splits.Roles:
@@ -244,10 +261,12 @@ def _run(
     for name, lams in (("lam0", settings.lam0), ("lam1", settings.lam1)):
         if np.ndim(lams) == 2 and len(np.asarray(lams)) != count:
             raise ValueError(f"{name} has {len(np.asarray(lams))} grids for {count} replicates")
+    if not settings.estimator.weighted and any(given is not None for given in knowledge):
+        raise ValueError(f"{settings.method} has no weights, so it takes no prior on the edges")
     # A job that is too large is refused before the prior is formed.
     make_plan(source.shape, settings, compute)
     names = batch.names or list(range(batch.p))
     prior = make_prior(names, *knowledge)
     members = Batcher(FitJob(source, settings, prior), source.shape, settings, compute).records()
-    alert(members, batch.single, stacklevel=4)
+    alert(members, batch.single)
     return Fit(settings, names, members, batch.single, prior)

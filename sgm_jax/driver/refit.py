@@ -1,6 +1,5 @@
 """The maximum-likelihood estimate on a selected graph: a graphical lasso with weights 0 and inf."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -9,7 +8,7 @@ import numpy as np
 
 from sgm_jax.data.diagnostics import EXACT
 from sgm_jax.data.inputs import Floats, listed
-from sgm_jax.driver.alerts import ConvergenceWarning
+from sgm_jax.driver.alerts import ConvergenceWarning, warn
 from sgm_jax.driver.member import Member
 from sgm_jax.driver.views import fitted_matrix
 from sgm_jax.methods.glasso import solve_glasso
@@ -65,5 +64,5 @@ def refit_members(members: Sequence[Member], single: bool) -> Refit:
     refits = [_refit(member) for member in members]
     if failed := [number for number, refit in enumerate(refits) if not refit.converged]:
         where = "" if single else f" for replicates {listed(failed)}"
-        warnings.warn(f"the refit did not converge{where}", ConvergenceWarning, stacklevel=3)
+        warn(f"the refit did not converge{where}", ConvergenceWarning)
     return refits[0] if single else Refit(*map(np.array, zip(*refits, strict=True)))

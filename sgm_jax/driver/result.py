@@ -149,6 +149,15 @@ class Fit:
         """
         return refit_members(self.members, self.single)
 
+    def tuned_settings(self) -> Settings:
+        """The settings with everything that was tuned fixed at its chosen value."""
+        if not self.single:
+            raise ValueError("each replicate has its own settings; take one with fit[i]")
+        settings = replace(self.settings, lam1=self.lam1, ridge=self.ridge, criterion="loss")
+        if settings.estimator.pilot is None:
+            return settings
+        return replace(settings, lam0=self.lam0, pilot_ridge=self.pilot_ridge, power=self.power)
+
     def save(self, path: str | PathLike[str]) -> None:
         """Write the fit to one file, atomically. `load` reads it."""
         storage.write(path, storage.Contents(self.settings, self.names, self.members, self.single, self.prior))

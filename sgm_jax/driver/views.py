@@ -52,13 +52,17 @@ def edges(member: Member) -> Triplets:
     return Triplets(*(part[order] for part in entries))
 
 
-def edge_table(members: Sequence[Member], names: Sequence[Hashable], single: bool) -> "pandas.DataFrame":
+def named_edges(found: Triplets, names: Sequence[Hashable]) -> "pandas.DataFrame":
     import pandas as pd
 
-    found = [edges(member) for member in members]
-    source, target, value = (np.concatenate(part) for part in zip(*found, strict=True))
     labels = pd.Index(names, tupleize_cols=False)
-    table = pd.DataFrame({"source": labels[source], "target": labels[target], "partial_correlation": value})
+    ends = {"source": labels[found.row], "target": labels[found.column]}
+    return pd.DataFrame(ends).assign(partial_correlation=found.value)
+
+
+def edge_table(members: Sequence[Member], names: Sequence[Hashable], single: bool) -> "pandas.DataFrame":
+    found = [edges(member) for member in members]
+    table = named_edges(Triplets(*map(np.concatenate, zip(*found, strict=True))), names)
     if not single:
         table.insert(0, "replicate", np.repeat(range(len(found)), [len(e.row) for e in found]))
     return table

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from jax import Array
 
+from sgm_jax.methods.clime import clime_path
 from sgm_jax.methods.glasso import glasso_path, glasso_pilot_path
 from sgm_jax.methods.neighborhood import neighborhood_path, regression_path, regression_weights
 from sgm_jax.methods.path import Adaptation, Fold, Layout, Path
@@ -31,6 +32,7 @@ class Method(NamedTuple):
         ridge: Whether it adds a ridge.
         dtrace: Whether its last stage is (2.1), so that (3.1) repairs it.
         gathers: Whether it can use working sets.
+        weighted: Whether its penalty has weights, which a prior can change.
         variants: What to choose among by held-out loss.
     """
 
@@ -40,6 +42,7 @@ class Method(NamedTuple):
     ridge: bool = False
     dtrace: bool = False
     gathers: bool = False
+    weighted: bool = True
     variants: tuple[Variant, ...] = (Variant(None, (1.0,)),)
 
     @property
@@ -60,6 +63,7 @@ METHODS = {
     "glasso": Method(glasso_path),
     "galasso": Method(glasso_path, glasso_pilot_path),
     "dtrace": Method(dtrace_path, ridge=True, dtrace=True),
+    "clime": Method(clime_path, ridge=True, weighted=False),
     "neighborhood": _EITHER,
     "neighborhood-and": _BOTH,
     "adaptive-neighborhood": _EITHER._replace(pilot=regression_path),

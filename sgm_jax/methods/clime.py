@@ -8,8 +8,11 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from sgm_jax.methods import arguments
+from sgm_jax.methods.losses import gaussian_loss
+from sgm_jax.methods.path import Adaptation, Fold, Layout, Path, as_matrix
 from sgm_jax.solver.simplex import Vertex, dual_simplex, origin
-from sgm_jax.solver.solution import Report, Solution, conclude, largest
+from sgm_jax.solver.solution import Report, Solution, Status, largest
 
 
 @jax.tree_util.register_dataclass
@@ -19,10 +22,12 @@ class ClimePath:
 
     Attributes:
         cov: The symmetric (p, p) covariance, with any ridge already added.
+        held_out: The covariance that `loss` scores on.
         width: The most nonzeros that a column may hold; p if None.
     """
 
     cov: Array
+    held_out: Array | None = None
     width: int | None = field(default=None, metadata={"static": True})
 
     def top(self) -> Array:
@@ -47,6 +52,10 @@ class ClimePath:
         state, report = dual_simplex(self.cov, identity, lam, state, tol, max_steps, width)
         return state, Report(report.status.max(), report.steps.max(), largest(report.residual))
 
+    def loss(self, state: Vertex) -> Array:
+        assert self.held_out is not None
+        return gaussian_loss(self.estimate(state), self.held_out)
+
     def estimate(self, state: Vertex) -> Array:
         """The smaller in size of each mirrored pair."""
         smaller = jnp.where(
@@ -56,13 +65,17 @@ class ClimePath:
         return jnp.triu(smaller) + jnp.triu(smaller, 1).T
 
 
+def clime_path(fold: Fold, adaptation: Adaptation | None, layout: Layout) -> Path:
+    return ClimePath(as_matrix(fold.train), as_matrix(fold.held_out))
+
+
 @partial(jax.jit, static_argnames=("symmetric", "width"))
 def solve_clime(
     cov: ArrayLike,
     lam: ArrayLike,
     *,
     tol: ArrayLike | None = None,
-    max_steps: int = 10_000,
+    max_steps: int = arguments.MAX_STEPS,
     symmetric: bool = True,
     width: int | None = None,
 ) -> Solution:
@@ -95,11 +108,10 @@ def solve_clime(
         Cai, Liu and Luo (2011). A constrained l1 minimization approach to sparse precision matrix
         estimation. Journal of the American Statistical Association 106, 594-607.
     """
-    cov = jnp.asarray(cov)
-    if not jnp.issubdtype(cov.dtype, jnp.floating):
-        cov = cov.astype(float)
-    if tol is None:
-        tol = 1e-10 if cov.dtype == jnp.float64 else 1e-4
-    path = ClimePath(cov, width)
-    state, report = path.solve(path.start(), jnp.asarray(lam), jnp.asarray(tol), max_steps)
-    return conclude(path.estimate(state) if symmetric else state.theta.T, report)
+    cov = arguments.covariance(cov)
+    lam, tol = arguments.scalar("lam", lam, cov), arguments.tolerance(tol, cov)
+    cov, lam, tol = arguments.refuse_derivative("solve_clime", (cov, lam, tol))
+    path = ClimePath(cov, None, width)
+    state, report = path.solve(path.start(), lam, tol, max_steps)
+    valid = report.status != Status.INVALID.value
+    return arguments.solution(path.estimate(state) if symmetric else state.theta.T, report, valid)

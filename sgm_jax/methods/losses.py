@@ -9,8 +9,8 @@ from sgm_jax.solver.covariance import Covariance, DenseCovariance
 
 
 def dtrace(matrix: Matrix, cov: Covariance) -> Array:
-    """L_D of a matrix stored by columns."""
-    return jnp.sum(cov.quadratic(matrix) / 2 - diagonal(matrix))
+    """Each column's term of L_D."""
+    return cov.quadratic(matrix) / 2 - diagonal(matrix)
 
 
 def dtrace_loss(precision: ArrayLike, cov: ArrayLike) -> Array:
@@ -19,7 +19,7 @@ def dtrace_loss(precision: ArrayLike, cov: ArrayLike) -> Array:
     >>> float(dtrace_loss(jnp.eye(3), jnp.eye(3)))
     -1.5
     """
-    return dtrace(jnp.asarray(precision).T, DenseCovariance(jnp.asarray(cov)))
+    return jnp.sum(dtrace(jnp.asarray(precision).T, DenseCovariance(jnp.asarray(cov))))
 
 
 def gaussian_loss(precision: ArrayLike, cov: ArrayLike) -> Array:

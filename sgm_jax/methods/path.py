@@ -21,7 +21,7 @@ class Path(Protocol):
     def solve(self, state: Any, lam: Array, tol: Array, max_steps: int) -> tuple[Any, Report]: ...
 
     def loss(self, state: Any) -> Array:
-        """The method's own loss on the held-out sample."""
+        """The method's own loss on the held-out sample: each column's, if it is a sum of those."""
 
     def estimate(self, state: Any) -> Matrix: ...
 

@@ -73,9 +73,9 @@ class ColumnPath:
             return dtrace(estimate, self.held_out)
         if isinstance(estimate, Columns):
             errors = Columns(estimate.index, estimate.unit - estimate.value)
-            return jnp.sum(self.held_out.quadratic(errors))
+            return self.held_out.quadratic(errors)
         identity = jnp.eye(len(estimate), dtype=estimate.dtype)
-        return jnp.sum(self.held_out.quadratic(identity - estimate))
+        return self.held_out.quadratic(identity - estimate)
 
     def estimate(self, state: Array | WorkingSet) -> Array | Columns:
         return state.columns if isinstance(state, WorkingSet) else state

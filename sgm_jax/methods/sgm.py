@@ -2,6 +2,7 @@
 
 import math
 from functools import partial
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -22,6 +23,58 @@ PAPER_RIDGE = 0.05
 def noise_level(n: Array, p: int) -> Array:
     """`sqrt(log p / n)`: the unit of the ridge, and about the size of a good lam0."""
     return jnp.sqrt(math.log(p) / n)
+
+
+class SecondStage(NamedTuple):
+    """All that (2.1) needs but its penalty, on the correlation scale."""
+
+    cov: Array
+    weights: Array
+    scale: Array
+    pilot: Solution
+
+    def solve(
+        self, lam: ArrayLike, start: Array, tol: ArrayLike | None, max_steps: int, width: int | None
+    ) -> Solution:
+        """The estimate in the data's units, from a start on the correlation scale."""
+        weights, first = self.weights, self.pilot
+        if jnp.ndim(lam):
+            weights = weigh(weights, arguments.matrix("lam1", lam, self.cov))
+            lam, weights = 1, jnp.fill_diagonal(weights, 0, inplace=False)
+        second = solve_sgm(self.cov, lam, weights, tol=tol, max_steps=max_steps, start=start, width=width)
+        report = Report(
+            jnp.maximum(first.status, second.status),
+            first.steps + second.steps,
+            jnp.maximum(first.residual, second.residual),
+        )
+        return conclude(fail_derivative(second.precision / self.scale, first.converged), report)
+
+
+def after_pilot(
+    cov: ArrayLike,
+    n: ArrayLike,
+    lam0: ArrayLike,
+    ridge: ArrayLike,
+    pilot_ridge: ArrayLike | None,
+    power: ArrayLike,
+    tol: ArrayLike | None,
+    max_steps: int,
+    width: int | None,
+) -> SecondStage:
+    cov = arguments.covariance(cov)
+    n, power = arguments.scalar("n", n, cov), arguments.scalar("power", power, cov)
+    ridge = arguments.scalar("ridge", ridge, cov)
+    pilot_ridge = ridge if pilot_ridge is None else arguments.scalar("pilot_ridge", pilot_ridge, cov)
+    deviation = jnp.sqrt(jnp.diagonal(cov))
+    scale = deviation[:, None] * deviation
+    correlation = jnp.where(arguments.is_valid(cov, ridge, pilot_ridge, power), cov / scale, jnp.nan)
+    unit_ridge = noise_level(n, len(cov)) * jnp.eye(len(cov), dtype=cov.dtype)
+
+    pilot = solve_pilot(
+        correlation + pilot_ridge * unit_ridge, lam0, tol=tol, max_steps=max_steps, width=width
+    )
+    weights = adaptive_weights(pilot.precision, default_offset(n, len(cov)), power)
+    return SecondStage(correlation + ridge * unit_ridge, weights, scale, pilot)
 
 
 @partial(jax.jit, static_argnames=("max_steps", "width"))
@@ -59,38 +112,8 @@ def sgm(
      [1 1 1]
      [0 1 1]]
     """
-    cov = arguments.covariance(cov)
-    p = len(cov)
-    n, power = arguments.scalar("n", n, cov), arguments.scalar("power", power, cov)
-    ridge = arguments.scalar("ridge", ridge, cov)
-    pilot_ridge = ridge if pilot_ridge is None else arguments.scalar("pilot_ridge", pilot_ridge, cov)
-    deviation = jnp.sqrt(jnp.diagonal(cov))
-    scale = deviation[:, None] * deviation
-    correlation = jnp.where(arguments.is_valid(cov, ridge, pilot_ridge, power), cov / scale, jnp.nan)
-    unit_ridge = noise_level(n, p) * jnp.eye(p, dtype=cov.dtype)
-
-    first = solve_pilot(
-        correlation + pilot_ridge * unit_ridge, lam0, tol=tol, max_steps=max_steps, width=width
-    )
-    weights = adaptive_weights(first.precision, default_offset(n, p), power)
-    if jnp.ndim(lam1):
-        lam1, weights = 1, weigh(weights, arguments.matrix("lam1", lam1, cov))
-        weights = jnp.where(jnp.eye(p, dtype=bool), 0, weights)
-    second = solve_sgm(
-        correlation + ridge * unit_ridge,
-        lam1,
-        weights,
-        tol=tol,
-        max_steps=max_steps,
-        start=lax.stop_gradient(first.precision),
-        width=width,
-    )
-    report = Report(
-        jnp.maximum(first.status, second.status),
-        first.steps + second.steps,
-        jnp.maximum(first.residual, second.residual),
-    )
-    return conclude(fail_derivative(second.precision / scale, first.converged), report)
+    stage = after_pilot(cov, n, lam0, ridge, pilot_ridge, power, tol, max_steps, width)
+    return stage.solve(lam1, stage.pilot.precision, tol, max_steps, width)
 
 
 @partial(jax.jit, static_argnames=("max_steps", "width"))

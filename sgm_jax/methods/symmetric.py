@@ -12,6 +12,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from sgm_jax.methods import arguments
+from sgm_jax.methods.losses import dtrace
 from sgm_jax.methods.path import Adaptation, Fold, Layout, Path, as_matrix
 from sgm_jax.methods.weights import dense_weights, inverse_power, mutual_strength, with_prior
 from sgm_jax.solver.columns import Columns, Matrix, densify, mirrored, pick, select
@@ -34,7 +35,7 @@ class SymmetricPath(NamedTuple):
     """
 
     hessian: Hessian
-    held_out: Hessian | None
+    held_out: DenseCovariance | GatheredSymmetric | None
     identity: Array
     weights: Array
     least_top: Array | float = 0.0
@@ -53,8 +54,11 @@ class SymmetricPath(NamedTuple):
         return minimise(self.lasso(lam), state, tol, max_steps)
 
     def loss(self, state: Array) -> Array:
+        if isinstance(self.held_out, GatheredSymmetric):
+            pattern, blocks, _ = self.held_out
+            return pattern.column_sums(state * (pattern.times(blocks, state) / 2 - self.identity))
         assert self.held_out is not None
-        return self.held_out.inner(state, self.held_out.times(state) / 2 - self.identity)
+        return dtrace(state, self.held_out)
 
     def estimate(self, state: Array) -> Matrix:
         state = self.hessian.tie(state)
@@ -64,13 +68,13 @@ class SymmetricPath(NamedTuple):
 
 
 def on_matrix(cov: Array, held_out: Array | None, weights: Array) -> SymmetricPath:
-    scoring = None if held_out is None else DenseSymmetric(held_out)
+    scoring = None if held_out is None else DenseCovariance(held_out)
     return SymmetricPath(DenseSymmetric(cov), scoring, jnp.eye(len(cov), dtype=cov.dtype), weights)
 
 
 def _gather(cov: Covariance, pattern: Pattern) -> GatheredSymmetric:
     variances = pick(cov.variances, pattern.row)
-    diagonal = (variances + pick(variances.reshape(-1), pattern.mirror)) / 2
+    diagonal = (variances + pick(variances, pattern.mirror)) / 2
     return GatheredSymmetric(pattern, pattern.blocks(cov), diagonal)
 
 
@@ -143,7 +147,11 @@ def solve_sgm(
     valid = arguments.is_valid(cov, lam, weights)
     tol = arguments.lenient(arguments.tolerance(tol, cov), valid)
     path = full = on_matrix(cov, None, symmetrise(weights))
-    x = full.start() if start is None else symmetrise(arguments.matrix("start", start, cov))
+    x = full.start()
+    if start is not None:
+        x = arguments.matrix("start", start, cov)
+        # A pilot is a good start once the entries that it has only one way round are dropped.
+        x = jnp.where((x != 0) & (x.T != 0), symmetrise(x), 0)
 
     if width is not None:
         width = arguments.slots(width, cov)

@@ -54,7 +54,13 @@ class DenseCovariance(NamedTuple):
 
     def blocks(self, left: Array, right: Array) -> Array:
         """The submatrices with rows `left[b]` and columns `right[b]`."""
-        flat = left[:, :, None] * len(self.matrix) + right[:, None, :]
+        # The condition always holds. It keeps XLA from fusing the positions into the gather, which
+        # on a CPU under JAX 0.10 makes that four times slower.
+        flat = lax.cond(
+            left[0, 0] >= 0,
+            lambda: left[:, :, None] * len(self.matrix) + right[:, None, :],
+            lambda: jnp.zeros((*left.shape, right.shape[1]), left.dtype),
+        )
         return pick(self.matrix.reshape(-1), flat)
 
     def quadratic(self, matrix: Matrix) -> Array:

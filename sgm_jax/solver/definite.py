@@ -1,30 +1,42 @@
-"""A symmetric lasso under the constraint x >= floor * I, by ADMM around the FISTA loop."""
+"""A symmetric lasso under the constraint x >= floor * I, by gradient ascent on its multiplier.
+
+For a given multiplier the problem is (2.1) with another linear term, which the FISTA loop solves.
+The constraint binds in few directions, so Barzilai-Borwein steps find the multiplier in 5 to 20
+projections. ADMM's coupling would slow every other direction too.
+"""
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from sgm_jax.solver.fista import Lasso, can_improve, descend, rounding_floor, unstarted, verdict
-from sgm_jax.solver.hessians import DenseSymmetric
+from sgm_jax.solver.hessians import DenseSymmetric, full_inner
 from sgm_jax.solver.penalty import violation
 from sgm_jax.solver.products import matmul
 from sgm_jax.solver.solution import Report, largest
 from sgm_jax.solver.spectrum import shortfall
 
-# FISTA steps between two projections, which cost about as much as one.
-INNER_STEPS = 12
-# Over-relaxation, in the range that Eckstein and Bertsekas found best.
-RELAXATION = 1.7
-# The coupling doubles or halves when one residual is this many times the other.
-IMBALANCE = 5.0
+# Each lasso is solved to this share of the change in its multiplier, in at most this many steps.
+INNER_SHARE, INNER_STEPS = 0.1, 200
+# A pull towards the last point, relative to the variances. It bounds a lasso on a singular matrix,
+# and grows with the multiplier's rank, to steady a constraint that binds in most directions.
+LEAST_ANCHOR = 1e-3
+# The most that the multiplier's step grows in one round.
+GROWTH = 10.0
+# A step may lower the dual objective, but only by what earlier steps gained, which fades by this
+# factor a round (the rule of Zhang and Hager, 2004).
+MEMORY = 0.7
 
 
-class _Split(NamedTuple):
-    sparse: Array
-    definite: Array
+class _Ascent(NamedTuple):
+    x: Array
+    lift: Array  # Added to the diagonal, it makes x meet the floor.
     multiplier: Array
-    coupling: Array
+    change: Array  # From `multiplier` to the next one.
+    step: Array
+    credit: Array
     report: Report
 
 
@@ -33,37 +45,38 @@ def minimise_definite(
 ) -> tuple[Array, Report]:
     """Solve (3.1) from x. The residual covers stationarity and complementary slackness."""
     identity = jnp.eye(len(cov), dtype=cov.dtype)
-    free = Lasso(DenseSymmetric(cov), identity, penalty)
+    zero, variance = jnp.zeros_like(cov), jnp.mean(jnp.diagonal(cov))
 
     def residual(x: Array, multiplier: Array) -> Array:
-        stationarity = largest(violation(x, free.gradient(x) - multiplier, penalty))
-        slackness = largest(jnp.abs(matmul(multiplier, x - floor * identity)))
-        return jnp.maximum(stationarity, slackness)
+        gradient = DenseSymmetric(cov).times(x) - identity - multiplier
+        slackness = matmul(multiplier, x - floor * identity) * variance
+        return jnp.maximum(largest(violation(x, gradient, penalty)), largest(jnp.abs(slackness)))
 
-    def step(split: _Split) -> _Split:
-        x, definite, multiplier, coupling, report = split
-        hessian = DenseSymmetric(cov + coupling * identity)
-        pulled = Lasso(hessian, identity + multiplier + coupling * definite, penalty)
-        x, steps = descend(pulled, x, pulled.gradient(x), tol / 4, jnp.int32(INNER_STEPS))
+    def ascend(now: _Ascent) -> _Ascent:
+        multiplier = now.multiplier + now.change
+        rank = jnp.nan_to_num(jnp.trace(multiplier) ** 2 / full_inner(multiplier, multiplier))
+        anchor = variance * (LEAST_ANCHOR + (rank / len(cov)) ** 2)
+        hessian = DenseSymmetric(cov + anchor * identity)
+        lasso = Lasso(hessian, identity + multiplier + anchor * now.x, penalty)
+        aim = jnp.maximum(INNER_SHARE * largest(jnp.abs(now.change)), INNER_SHARE * tol)
+        x, steps = descend(lasso, now.x, lasso.gradient(now.x), aim, jnp.int32(INNER_STEPS))
 
-        target = RELAXATION * x + (1 - RELAXATION) * definite - multiplier / coupling
-        lift = shortfall(target, floor)
-        definite, multiplier = target + lift, coupling * lift
+        length, response = full_inner(now.change, now.change), full_inner(now.change, x - now.x)
+        credit = MEMORY * now.credit + length / now.step - response / 2
+        step = jnp.minimum(jnp.where(response > 0, length / response, now.step), GROWTH * now.step)
+        change = step * shortfall(x - multiplier / step, floor) - multiplier
 
-        # The sparse copy meets the floor only in the limit. A shift closes the gap and keeps zeros.
-        gap = jnp.linalg.norm(x - definite)
-        drift = coupling * jnp.linalg.norm(definite - split.definite)
+        # The projection shows that x + change / step meets the floor. A shift keeps the zeros.
         rounding = rounding_floor(jnp.linalg.norm(x, axis=1))
-        error = residual(x + gap * identity, multiplier)
-        report = verdict(error, rounding, tol, report.steps + steps + 1)
-        factor = jnp.where(gap > IMBALANCE * drift, 2, jnp.where(drift > IMBALANCE * gap, 0.5, 1))
-        return _Split(x, definite, multiplier, coupling * factor, report)
+        lift = jnp.linalg.norm(change) / step + jnp.where(jnp.any(multiplier != 0), rounding, 0)
+        error = residual(x + lift * identity, multiplier)
+        noise = rounding_floor(variance * jnp.sum(jnp.abs(x), axis=1))
+        report = verdict(error, noise, tol, now.report.steps + steps + 1)
+        onward = _Ascent(x, lift, multiplier, change, step, credit, report)
+        back = now._replace(change=zero, step=step, report=now.report._replace(steps=report.steps))
+        return jax.tree.map(lambda a, b: jnp.where(credit < 0, a, b), back, onward)
 
     x = jnp.where(jnp.isposinf(penalty), 0, x)
-    start = _Split(x, x, jnp.zeros_like(x), jnp.mean(jnp.diagonal(cov)), unstarted(x.dtype))
-    end = lax.while_loop(lambda split: can_improve(split.report, max_steps), step, start)
-
-    values = jnp.linalg.eigvalsh(end.sparse, symmetrize_input=False)
-    rounding = rounding_floor(values)
-    x = end.sparse + jnp.maximum(floor - values[0] + rounding, 0) * identity
-    return x, verdict(residual(x, end.multiplier), rounding, tol, end.report.steps)
+    first = _Ascent(x, 0 * variance, zero, zero, variance, 0 * variance, unstarted(x.dtype))
+    last = lax.while_loop(lambda now: can_improve(now.report, max_steps), ascend, first)
+    return last.x + last.lift * identity, last.report

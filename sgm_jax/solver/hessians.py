@@ -2,7 +2,6 @@
 
 from typing import NamedTuple, Protocol
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -105,15 +104,13 @@ class GatheredSymmetric(NamedTuple):
     diagonal: Array
 
     def times(self, x: Array) -> Array:
-        parts = einsum("bac,bc->ba", self.blocks, pick(x, self.pattern.source))
-        target = self.pattern.target
-        return self.tie(jax.ops.segment_sum(parts, target, len(x), indices_are_sorted=True))
+        return self.tie(self.pattern.times(self.blocks, x))
 
     def inner(self, x: Array, y: Array) -> Array:
         return full_inner(x, y)
 
     def tie(self, x: Array) -> Array:
-        return (x + pick(x.reshape(-1), self.pattern.mirror)) / 2
+        return (x + pick(x, self.pattern.mirror)) / 2
 
 
 class Kronecker(NamedTuple):

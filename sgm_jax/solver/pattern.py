@@ -7,11 +7,13 @@ the covariance, and all columns draw their blocks from one static store.
 import math
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
 from sgm_jax.solver.columns import Columns, mirrored, pick
 from sgm_jax.solver.covariance import Covariance
+from sgm_jax.solver.products import einsum, matmul
 
 # One AVX-512 register of float32, and half a GPU's warp.
 SEGMENT = 16
@@ -21,9 +23,9 @@ class Pattern(NamedTuple):
     """Where each entry is kept.
 
     Attributes:
-        slots: The entries, and as their values their flat positions in the segments.
-        row: (segments, SEGMENT) The row of each position.
-        mirror: (segments, SEGMENT) The flat position of each position's mirror image.
+        slots: The entries, and as their values their positions in the packed vector.
+        row: The row of each position.
+        mirror: The position of each position's mirror image.
         target, source: (blocks,) The segments that each block writes and reads.
     """
 
@@ -34,20 +36,32 @@ class Pattern(NamedTuple):
     source: Array
 
     def pack(self, values: Array, fill: float) -> Array:
-        """Move values from the slots to the segments."""
+        """Move values from the slots to the packed vector."""
         return _place(self.slots, values, jnp.full(self.row.shape, fill, values.dtype))
 
     def unpack(self, packed: Array) -> Columns:
-        values = pick(packed.reshape(-1), self.slots.value)
+        values = pick(packed, self.slots.value)
         return Columns(self.slots.index, jnp.where(self.slots.used, values, 0))
 
     def blocks(self, cov: Covariance) -> Array:
-        return cov.blocks(self.row.at[self.target].get(mode="clip"), pick(self.row, self.source))
+        rows = self.row.reshape(-1, SEGMENT)
+        return cov.blocks(rows.at[self.target].get(mode="clip"), pick(rows, self.source))
+
+    def times(self, blocks: Array, packed: Array) -> Array:
+        """The covariance's product with each column, at the pattern's own entries."""
+        segments = packed.reshape(-1, SEGMENT)
+        parts = einsum("bac,bc->ba", blocks, pick(segments, self.source))
+        return jax.ops.segment_sum(parts, self.target, len(segments), indices_are_sorted=True).ravel()
+
+    def column_sums(self, packed: Array) -> Array:
+        column = pick(self.row, self.mirror[::SEGMENT])
+        sums = matmul(packed.reshape(-1, SEGMENT), jnp.ones(SEGMENT, packed.dtype))
+        return jax.ops.segment_sum(sums, column, len(self.slots.index))
 
 
 def _place(slots: Columns, values: Array, packed: Array) -> Array:
     position = jnp.where(slots.used, slots.value, packed.size)
-    return packed.reshape(-1).at[position].set(values, mode="drop").reshape(packed.shape)
+    return packed.at[position].set(values, mode="drop")
 
 
 def segments_needed(used: Array) -> Array:
@@ -69,7 +83,7 @@ def arrange(columns: Columns, capacity: int) -> Pattern:
 
     # By Cauchy-Schwarz, the blocks bound the segments.
     segments = math.isqrt(p * capacity)
-    own = jnp.arange(segments * SEGMENT, dtype=jnp.int32).reshape(segments, SEGMENT)
+    own = jnp.arange(segments * SEGMENT, dtype=jnp.int32)
     row = _place(slots, slots.index, jnp.zeros_like(own))
     mirror = _place(slots, mirrored(slots), own)
 

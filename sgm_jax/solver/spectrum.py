@@ -11,7 +11,8 @@ from sgm_jax.solver.covariance import Covariance, DenseCovariance
 from sgm_jax.solver.hessians import symmetrise
 from sgm_jax.solver.products import einsum, matmul
 
-TOP_STEPS = 24
+# Lanczos steps for about two digits, and for about five.
+TOP_STEPS, ENDS_STEPS = 24, 96
 # After this many Lanczos steps from a random start, the chance of an error beyond this share of
 # the spectrum's width is below 1e-10 for p up to 1e6 (Kuczynski and Wozniakowski, 1992).
 BOTTOM_STEPS = 500
@@ -68,3 +69,9 @@ def shortfall(matrix: Array, floor: Array | float) -> Array:
     """The smallest positive semidefinite matrix that lifts all eigenvalues to `floor`."""
     values, vectors = jnp.linalg.eigh(matrix, symmetrize_input=False)
     return symmetrise(matmul(vectors * jnp.maximum(floor - values, 0), vectors.T))
+
+
+def ends(matrix: Array) -> tuple[Array, Array]:
+    """The smallest and the largest eigenvalue. Unlike `eigvalsh`, this batches well on a GPU."""
+    values = ritz_values(lambda vector: matmul(matrix, vector), matrix[0], ENDS_STEPS)
+    return values[0], values[-1]

@@ -21,13 +21,15 @@ from sgm_jax.solver.penalty import steepest, violation, weigh
 from sgm_jax.solver.solution import Report, Status, flag, largest
 from sgm_jax.solver.tiles import map_tiles, tile_size, update_tiles
 
-NARROWEST = 16
+NARROWEST = 32
 # A column's entries are dealt into this many buckets, and each bucket names one candidate. That
 # takes one pass, where `lax.top_k` costs more than the gradient itself.
 BUCKETS = 64
-# Violators outnumber the entries that end up in the support, so a column takes in no more than it
-# already has, or this many.
-LEAST_INTAKE = 12
+# One rung down a path, about two entries join a column for each that violates at first. Under a
+# common factor nearly all violate and few join, so a column at most doubles, or takes in 24.
+INTAKE, LEAST_INTAKE = 2, 24
+# A tile aims this far below the tolerance. Steps are cheaper than another round.
+INNER_SHARE = 0.5
 
 
 @jax.tree_util.register_dataclass
@@ -154,7 +156,9 @@ def _check_tile(problem: ColumnLassos, lam: Array, tol: Array, tile: WorkingSet)
     gradient, slope = problem.survey(tile.columns)
     weights = problem.weights_of(tile.columns)
     inside = violation(tile.columns.value, gradient, problem.penalty(tile.columns, lam))
-    residual = jnp.maximum(largest(inside, axis=1), jnp.max(slope - weigh(lam, weights), axis=1))
+    penalty = weigh(lam, weights)
+    outside = jnp.max(jnp.where(slope > penalty, slope - penalty, 0), axis=1)
+    residual = jnp.maximum(largest(inside, axis=1), outside)
     candidates, pull = _strongest(jnp.where(slope > tol, (slope - tol) / weights, 0))
     return tile._replace(candidates=candidates, pull=pull, residual=residual)
 
@@ -176,7 +180,7 @@ def minimise_columns(
         state, floor, report = carry
         aim = jnp.maximum(tol, floor)
         violators = jnp.sum(state.pull > lam, axis=1, dtype=jnp.int32)
-        intake = jnp.minimum(violators, jnp.maximum(state.size, LEAST_INTAKE))
+        intake = jnp.minimum(INTAKE * violators + INTAKE, jnp.maximum(state.size, LEAST_INTAKE))
         unfinished = state.residual > aim
         need = jnp.where(unfinished, jnp.minimum(state.size + intake, widest), 0)
         queue = jnp.argsort(need)
@@ -184,7 +188,7 @@ def minimise_columns(
 
         state = state._replace(steps=jnp.zeros_like(state.steps))
         for tier, width in enumerate(widths):
-            solve = partial(_solve_tile, problem, lam, aim, max_steps - report.steps, width)
+            solve = partial(_solve_tile, problem, lam, jnp.maximum(tol * INNER_SHARE, floor), max_steps - report.steps, width)
             size = tile_size(width**2, count)
             state = update_tiles(solve, state, queue, ends[tier], ends[tier + 1], size)
         check = partial(_check_tile, problem, lam, aim)

@@ -13,6 +13,8 @@ CRITERIA = ("loss", "one-se", "ebic", "stars")
 # also fallen by that much, the curve is known not to be flat, and a slight rise is enough.
 CLEAR_RISE, SLIGHT_RISE = 1e-2, 3e-4
 STARS_THRESHOLD = 0.1
+# A column's loss reaches this size when the others explain nine tenths of its variance.
+LOSS_CAP = 5.0
 
 
 class Curve(NamedTuple):
@@ -22,12 +24,14 @@ class Curve(NamedTuple):
         lam: The penalty.
         score: The held-out loss, the EBIC or the StARS instability.
         error: The score's standard error over folds.
+        folds: (penalties, folds) Each fold's own loss.
         converged: Whether the solves of all folds converged.
     """
 
     lam: Array
     score: Array
     error: Array
+    folds: Array
     converged: Array
 
 
@@ -51,12 +55,23 @@ def instability(precisions: Array) -> Array:
     return jnp.sum(jnp.triu(4 * frequency * (1 - frequency), 1)) / max(p * (p - 1) / 2, 1)
 
 
-def pool(losses: Array, share: Array) -> tuple[Array, Array]:
-    """The mean loss over the folds that have held-out rows, and its standard error."""
+def temper(losses: Array, variances: Array, cap: Array) -> Array:
+    """Sum the columns' D-trace losses, with each growing only logarithmically beyond `-cap`.
+
+    A column's loss is about half its diagonal precision. That of a near duplicate is thousands of
+    times the others', and would choose the penalty for all of them.
+    """
+    depth = -losses * variances / cap
+    return jnp.sum(jnp.where(depth > 1, losses * (1 + jnp.log(depth)) / depth, losses))
+
+
+def pool(losses: Array, share: Array) -> tuple[Array, Array, Array]:
+    """The mean loss over the folds that have held-out rows, its standard error, and the losses."""
     scored = share > 0
     mean = jnp.sum(jnp.where(scored, share * losses, 0))
     variance = jnp.sum(jnp.where(scored, share * (losses - mean) ** 2, 0))
-    return mean, jnp.sqrt(variance / jnp.maximum(jnp.sum(scored, dtype=mean.dtype) - 1, 1))
+    error = jnp.sqrt(variance / jnp.maximum(jnp.sum(scored, dtype=mean.dtype) - 1, 1))
+    return mean, error, jnp.where(scored, losses, jnp.nan)
 
 
 def _scores(curve: Curve) -> Array:
@@ -74,15 +89,18 @@ def choose(criterion: str, curve: Curve) -> Array:
     return least
 
 
-def has_turned(criterion: str, curve: Curve, last: Array) -> Array:
-    """Whether smaller penalties than the one at `last` are no longer worth trying."""
+def has_turned(criterion: str, curve: Curve, last: Array, guide: Array) -> Array:
+    """Whether smaller penalties than the one at `last` are no longer worth trying.
+
+    Above `guide`, strong edges may have come in and weaker true ones not yet.
+    """
     scores = _scores(curve)
     if criterion == "stars":
         return scores[last] > STARS_THRESHOLD
     least = jnp.min(scores)
     size = jnp.maximum(jnp.abs(least), jnp.abs(scores[0]))
     # The EBIC jumps with each edge, so a slight rise means nothing.
-    steep = (scores[0] - least > CLEAR_RISE * size) & (criterion != "ebic")
+    steep = (scores[0] - least > CLEAR_RISE * size) & (curve.lam[last] <= guide) & (criterion != "ebic")
     risen = scores[last] - least > jnp.where(steep, SLIGHT_RISE, CLEAR_RISE) * size
     # One indefinite estimate may be followed by better ones.
     return jnp.where(jnp.isinf(scores[last]), jnp.isinf(scores[jnp.maximum(last - 1, 0)]), risen)

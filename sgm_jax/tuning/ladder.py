@@ -3,9 +3,9 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
-RUNGS = 32
+RUNGS = 28
 # A ladder ends at this share of its top, which a duplicate column can inflate a millionfold.
-DEPTH = 1e-6
+DEPTH = 1e-8
 # Penalties lie on a lattice of this many to an octave, so that rounding does not move them.
 LATTICE = 8
 # The best penalty of a first stage is usually near this multiple of sqrt(log p / n).

@@ -14,9 +14,12 @@ from jax import Array, lax
 from sgm_jax.solver.fista import unstarted
 from sgm_jax.solver.solution import Report, Status
 from sgm_jax.tuning.criteria import Curve, choose, has_turned
-from sgm_jax.tuning.ladder import snap
+from sgm_jax.tuning.ladder import LATTICE, snap
 
 WALK, REFINE, POLISH, DONE = range(4)
+MOST_REFINEMENTS = 4
+# A rise of this share of the loss, from the best rung to the next, is a cliff.
+CLIFF = 0.05
 
 
 class Tuned(NamedTuple):
@@ -36,20 +39,32 @@ class _Search(NamedTuple):
     tuned: Tuned
 
 
-def _vertex(curve: Curve, place: Array) -> Array:
-    """The least point of the parabola through a rung and its neighbours, or NaN if it is the rung."""
-    around = jnp.maximum(place + jnp.array([-1, 1], place.dtype), 0)
-    up, down = jnp.log2(curve.lam[around] / curve.lam[place])
-    above, below = curve.score[around] - curve.score[place]
-    octaves = snap((above * down**2 - below * up**2) / (2 * (above * down - below * up)))
-    return jnp.where(octaves != 0, curve.lam[place] * jnp.exp2(octaves), jnp.nan)
+def _between(curve: Curve, place: Array, first: Array) -> Array:
+    """A penalty worth trying between the best so far and its neighbours, or NaN.
+
+    The first is the least point of the parabola through the three. When p > n the loss falls
+    steadily and then rises like a cliff, which a parabola misreads: then halve the way to the cliff.
+    """
+    octaves = jnp.log2(curve.lam / curve.lam[place])
+    sides = jnp.stack([octaves, -octaves])
+    distance = jnp.where(sides > 0, sides, jnp.inf)
+    up, down = jnp.min(distance, axis=1)
+    above, below = curve.score[jnp.argmin(distance, axis=1)] - curve.score[place]
+    vertex = (below * up**2 - above * down**2) / (2 * (above * down + below * up))
+    vertex = jnp.where(first, snap(vertex), 0)
+    cliff = (below > CLIFF * jnp.abs(curve.score[place])) & ~(vertex < 0) & jnp.isfinite(up + down)
+    halfway = jnp.where(down > 1.5 / LATTICE, -snap(down / 2), 0)
+    move = jnp.where(cliff, halfway, vertex)
+    return jnp.where(move != 0, curve.lam[place] * jnp.exp2(move), jnp.nan)
 
 
 def search(
     solve: Callable[[Any, Array, Array], tuple[Any, Report]],
-    score: Callable[[Any], tuple[Array, Array]],
+    score: Callable[[Any], tuple[Array, Array, Array]],
     start: Any,
     ladder: Array,
+    guide: Array,
+    folds: int,
     criterion: str,
     exhaustive: bool,
 ) -> tuple[Any, Tuned]:
@@ -57,12 +72,14 @@ def search(
 
     Args:
         solve: From a state, a penalty and whether this is the last solve, to a state and a report.
-        score: From a state to its score and that score's standard error.
+        score: From a state to its score, that score's standard error, and each fold's loss.
         ladder: Falling penalties, which may end in NaN.
+        guide: About the penalty at which noise starts to make edges.
         exhaustive: Score every rung and nothing else.
     """
     rungs = len(ladder)
-    ladder = jnp.append(ladder, jnp.nan)
+    places = rungs + MOST_REFINEMENTS
+    ladder = jnp.pad(ladder, (0, MOST_REFINEMENTS), constant_values=jnp.nan)
 
     def keep(condition: Array, new: Any, old: Any) -> Any:
         return jax.tree.map(lambda a, b: jnp.where(condition, a, b), new, old)
@@ -70,9 +87,9 @@ def search(
     def turn(now: _Search) -> _Search:
         phase, place, lam = now.phase, now.place, now.tuned.lam
         state, report = solve(now.current, lam, phase == POLISH)
-        value, error = score(state)
+        value, error, losses = score(state)
         value = jnp.where(report.status < Status.DIVERGED.value, value, jnp.inf)
-        point = Curve(lam, value, error, report.status <= Status.ROUNDING.value)
+        point = Curve(lam, value, error, losses, report.status <= Status.ROUNDING.value)
         curve = jax.tree.map(lambda seen, new: seen.at[place].set(new), now.tuned.curve, point)
         chosen = choose(criterion, curve)
         best = keep(chosen == place, state, now.best)
@@ -81,10 +98,10 @@ def search(
         walk = (phase == WALK) & ~jnp.isnan(ladder[place + 1])
         vertex = jnp.full_like(lam, jnp.nan)
         if not exhaustive:
-            walk &= ~has_turned(criterion, curve, place)
+            walk &= ~has_turned(criterion, curve, place, guide)
             if criterion in ("loss", "ebic"):
-                vertex = _vertex(curve, chosen)
-        refine = (phase == WALK) & jnp.isfinite(vertex)
+                vertex = _between(curve, chosen, phase == WALK)
+        refine = jnp.isfinite(vertex) & (place + 1 < places)
         done = (phase == POLISH) | narrow
         phase = jnp.select([done, walk, refine], [DONE, WALK, REFINE], POLISH).astype(jnp.int32)
         lam = jnp.select([done, walk, refine], [lam, ladder[place + 1], vertex], curve.lam[chosen])
@@ -93,8 +110,9 @@ def search(
         current = keep(walk | done, state, best)
         return _Search(phase, place, current, best, Tuned(lam, value, curve, report))
 
-    unused = jnp.full(rungs + 1, jnp.nan, ladder.dtype)
-    curve = Curve(unused, unused, unused, jnp.zeros(rungs + 1, bool))
+    unused = jnp.full(places, jnp.nan, ladder.dtype)
+    losses = jnp.full((places, folds), jnp.nan, ladder.dtype)
+    curve = Curve(unused, unused, unused, losses, jnp.zeros(places, bool))
     phase = jnp.int32(POLISH if rungs == 1 else WALK)
     tuned = Tuned(ladder[0], unused[0], curve, unstarted(ladder.dtype))
     first = _Search(phase, jnp.int32(0), start, start, tuned)

@@ -17,12 +17,12 @@ from sgm_jax.solver.fista import rounding_floor
 from sgm_jax.solver.pattern import blocks_needed
 from sgm_jax.solver.solution import Report, Status, flag
 from sgm_jax.tuning import ladder
-from sgm_jax.tuning.criteria import ebic, instability, pool
+from sgm_jax.tuning.criteria import ebic, instability, pool, temper
 from sgm_jax.tuning.folds import Sample
 from sgm_jax.tuning.search import Tuned, search
 
 # While it searches, a solve stops at this share of sqrt(log p / n), the noise in the gradient.
-SEARCH_TOL = 0.01
+SEARCH_TOL = 0.025
 # This share of the tolerance is left for rounding, so that it holds when checked in float64.
 ROUNDING_SHARE = 0.25
 
@@ -43,6 +43,7 @@ class Knobs(NamedTuple):
     Attributes:
         lam0, lam1: Falling penalties to score, or None to search.
         offset: The paper's u, or NaN for (np)^-2.
+        gamma, cap: Those of `ebic` and of `temper`.
     """
 
     ridge: Array
@@ -50,6 +51,7 @@ class Knobs(NamedTuple):
     power: Array
     offset: Array
     gamma: Array
+    cap: Array
     tol: Array
     lam0: Array | None
     lam1: Array | None
@@ -110,7 +112,7 @@ def by_fold(sample: Sample) -> Sample:
 
 
 def _tune(
-    paths: Any, sample: Sample, knobs: Knobs, spec: Spec, rungs: Array, exhaustive: bool
+    paths: Any, sample: Sample, knobs: Knobs, spec: Spec, rungs: Array, guide: Array, exhaustive: bool
 ) -> tuple[Any, Tuned]:
     folds, p = len(sample.n), len(sample.scale)
     tight = jnp.full(folds, (1 - ROUNDING_SHARE) * knobs.tol)
@@ -126,18 +128,24 @@ def _tune(
         status = jnp.where(polish & (worst != Status.TOO_NARROW.value), reports.status[-1], worst)
         return states, Report(status, jnp.sum(reports.steps, dtype=jnp.int32), reports.residual[-1])
 
-    def score(states: Any) -> tuple[Array, Array]:
+    variances = _over(spec, lambda train: train.variances, sample.train)
+
+    def loss(path: Path, state: Any, variances: Array) -> Array:
+        losses = path.loss(state)
+        return temper(losses, variances, knobs.cap) if losses.ndim else losses
+
+    def score(states: Any) -> tuple[Array, Array, Array]:
         if spec.criterion in ("loss", "one-se"):
-            return pool(_over(spec, lambda path, state: path.loss(state), paths, states), sample.share)
+            return pool(_over(spec, loss, paths, states, variances), sample.share)
         dense = _over(spec, lambda path, state: densify(path.estimate(state)), paths, states)
         if spec.criterion == "stars":
             value = instability(dense[:-1])
         else:
             value = ebic(dense[-1], as_matrix(last_fold(sample.train)), sample.n[-1], knobs.gamma)
-        return value, jnp.zeros_like(value)
+        return value, jnp.zeros_like(value), jnp.full_like(sample.share, jnp.nan)
 
     start = _over(spec, lambda path: path.start(), paths)
-    return search(solve, score, start, rungs, spec.criterion, exhaustive)
+    return search(solve, score, start, rungs, guide, folds, spec.criterion, exhaustive)
 
 
 def _top(path: Path, knobs: Knobs) -> Array:
@@ -164,7 +172,7 @@ def tune_pilot(spec: Spec, prior: Array | None, sample: Sample, knobs: Knobs) ->
     exhaustive = rungs is not None
     if rungs is None:
         rungs = ladder.pivot_ladder(_top(last_fold(paths), knobs), noise)
-    states, tuned = _tune(paths, sample, knobs, spec._replace(criterion="loss"), rungs, exhaustive)
+    states, tuned = _tune(paths, sample, knobs, spec._replace(criterion="loss"), rungs, noise, exhaustive)
 
     pilots = _over(spec, lambda path, state: path.estimate(state), paths, states)
     blocks = jnp.int32(0)
@@ -173,18 +181,25 @@ def tune_pilot(spec: Spec, prior: Array | None, sample: Sample, knobs: Knobs) ->
     return Pilot(pilots, _guard_rounding(tuned, last_fold(pilots), knobs), blocks)
 
 
-def tune_final(
+def final_paths(
     spec: Spec, prior: Array | None, sample: Sample, knobs: Knobs, pilot: Pilot | None
-) -> Estimate:
-    pilots = None if pilot is None else pilot.folds
-
+) -> Any:
     def build(fold: Sample, pilot: Matrix | None) -> Path:
         ridged = build_fold(fold, knobs.ridge, prior)
         return spec.method.final(ridged, adapt(pilot, fold.n, knobs), spec.layout)
 
-    paths = _over(spec, build, by_fold(sample), pilots)
-    path, whole, own_pilot = last_fold((paths, by_fold(sample), pilots))
+    return _over(spec, build, by_fold(sample), None if pilot is None else pilot.folds)
+
+
+def tune_final(
+    spec: Spec, prior: Array | None, sample: Sample, knobs: Knobs, pilot: Pilot | None
+) -> Estimate:
+    paths = final_paths(spec, prior, sample, knobs, pilot)
+    path, whole = last_fold((paths, by_fold(sample)))
+    own_pilot = None if pilot is None else last_fold(pilot.folds)
     noise = noise_level(whole.n, len(sample.scale))
+    # A false edge has a gradient, and a pilot entry, of about the noise's size.
+    guide = noise if pilot is None else noise ** (1 + knobs.power)
     # Only a smooth curve can be read between rungs.
     step = ladder.LONG_STEP if spec.criterion == "loss" else ladder.SHORT_STEP
     if knobs.lam1 is not None:
@@ -193,7 +208,7 @@ def tune_final(
         rungs = ladder.pivot_ladder(_top(path, knobs), noise, step)
     else:
         rungs = ladder.even_ladder(_top(path, knobs), knobs.power, step)
-    states, tuned = _tune(paths, sample, knobs, spec, rungs, exhaustive=knobs.lam1 is not None)
+    states, tuned = _tune(paths, sample, knobs, spec, rungs, guide, exhaustive=knobs.lam1 is not None)
 
     precision = path.estimate(last_fold(states))
     adaptation = adapt(own_pilot, whole.n, knobs)

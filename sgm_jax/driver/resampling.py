@@ -1,0 +1,167 @@
+"""How sure each edge is: selection frequencies and intervals, from resamples fitted as one batch."""
+
+import math
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy.sparse import csr_array
+
+from sgm_jax.data.inputs import Floats, as_batch
+from sgm_jax.data.splits import Roles
+from sgm_jax.driver import views
+from sgm_jax.driver.alerts import alert
+from sgm_jax.driver.batch import Batcher, Members
+from sgm_jax.driver.chunk import Mask
+from sgm_jax.driver.fit import FOLDS, fit, split_rows
+from sgm_jax.driver.member import Triplets
+from sgm_jax.driver.plan import Plan, Shape
+from sgm_jax.driver.result import Fit
+from sgm_jax.driver.settings import Compute, require_count
+from sgm_jax.driver.sources import FitJob, Rows
+from sgm_jax.solver.solution import Status
+
+# Quantiles are taken over dense blocks of this many entries.
+BLOCK_ENTRIES = 2**22
+
+
+class _Resample(NamedTuple):
+    status: int
+    edges: Triplets
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Stability:
+    """The result of `bootstrap`.
+
+    Attributes:
+        fit: The fit of the whole table.
+        pairs: (pairs, 2) Every pair that it or a resample selected.
+        draws: A sparse (pairs, 1 + resamples) array of partial correlations, the fit's first.
+        failed: The resamples that did not converge, which are left out.
+        stretch: What scales a subsample's deviation from the fit to that of a new sample.
+    """
+
+    fit: Fit
+    pairs: NDArray[np.int64]
+    draws: csr_array
+    failed: int
+    stretch: float
+
+    @property
+    def frequency(self) -> Floats:
+        """(p, p) The share of resamples that have each edge."""
+        matrix = np.eye(len(self.fit.names))
+        matrix[tuple(self.pairs.T)] = matrix[tuple(self.pairs.T[::-1])] = self._frequency()
+        return matrix
+
+    def _frequency(self) -> Floats:
+        return np.diff(self.draws[:, 1:].indptr) / (self.draws.shape[1] - 1)
+
+    def edges(self, level: float = 0.95) -> pd.DataFrame:
+        """`source`, `target`, `partial_correlation`, `frequency`, `lower` and `upper`.
+
+        The interval holds the middle `level` of the resampled estimates. It shows how the
+        penalised estimate varies, and is not a test of whether the true entry is zero.
+        """
+        if not 0 < level < 1:
+            raise ValueError(f"level must lie between 0 and 1, not {level}")
+        size = max(1, BLOCK_ENTRIES // self.draws.shape[1])
+        parts = [np.zeros((3, 0))]
+        for first in range(0, len(self.pairs), size):
+            block = self.draws[first : first + size].toarray()
+            ends = np.quantile(block[:, 1:], [(1 - level) / 2, (1 + level) / 2], axis=1)
+            parts.append(np.vstack([block[:, 0], block[:, 0] + self.stretch * (ends - block[:, 0])]))
+        value, lower, upper = np.hstack(parts)
+        table = views.named_edges(Triplets(*self.pairs.T, value), self.fit.names)
+        table = table.assign(frequency=self._frequency(), lower=lower, upper=upper)
+        return table.iloc[np.lexsort((-np.abs(value), -table["frequency"]))].reset_index(drop=True)
+
+
+def resample_rows(n: int, block: int, size: int, replace: bool, rng: np.random.Generator) -> NDArray[np.intp]:
+    """`size` rows in runs of `block`, in their original order. Runs wrap around the end."""
+    runs = math.ceil(size / block)
+    starts = rng.integers(n, size=runs)
+    if not replace:
+        starts = rng.integers(n) + block * rng.choice(n // block, runs, replace=False)
+    return np.sort((starts[:, None] + np.arange(block)).ravel()[:size] % n)
+
+
+def bootstrap(
+    data: Any,
+    fitted: Fit | None = None,
+    *,
+    draws: int = 1000,
+    block: int = 1,
+    subsample: float | None = None,
+    retune: bool = False,
+    seed: int = 0,
+    compute: Compute | None = None,
+) -> Stability:
+    """Refit both stages on resamples of the rows.
+
+    Args:
+        fitted: The fit of `data` whose settings and prior to use. By default, `fit(data)`.
+        block: Draw runs of this many rows. For a time series, make it longer than its memory.
+        subsample: Draw this share of the rows without replacement.
+        retune: Tune each resample anew, with all copies of a row in one fold. Otherwise the
+            penalties and the ridge stay those of `fitted`.
+
+    >>> rows = np.random.default_rng(0).standard_normal((500, 3)).cumsum(axis=1)
+    >>> bootstrap(rows, draws=20).edges().frequency[:2].tolist()
+    [1.0, 1.0]
+    """
+    require_count("draws", draws, 2)
+    require_count("block", block)
+    batch = as_batch("data", data, _labels(fitted))
+    table, n = batch.members[0], len(batch.members[0])
+    if not batch.single or (fitted is not None and (not fitted.single or len(fitted.names) != batch.p)):
+        raise ValueError("bootstrap takes one table, and the fit of that table")
+    if subsample is not None and not 0 < subsample < 1:
+        raise ValueError(f"subsample must lie between 0 and 1, not {subsample}")
+    size = n if subsample is None else int(subsample * n)
+    if 2 * block > size or (subsample is not None and math.ceil(size / block) > n // block):
+        raise ValueError(f"block={block} is too long to draw {size} of {n} rows")
+
+    whole = fitted or fit(data, compute=compute)
+    settings = whole.settings if retune else whole.tuned_settings()
+
+    def rows_of(member: int) -> NDArray[np.intp]:
+        return resample_rows(n, block, size, subsample is None, np.random.default_rng([seed, member]))
+
+    def split(member: int) -> Roles:
+        rows = rows_of(member)
+        return split_rows(rows, settings, FOLDS, groups=rows)
+
+    shape = Shape(draws, batch.p, len(split(0)), size, whole.prior is not None)
+    source = Rows(shape, whole.names, settings, lambda member: (table[rows_of(member)], None), split)
+    fit_chunk = FitJob(source, settings, whole.prior)
+
+    def job(plan: Plan, members: Members, wanted: Mask) -> list[_Resample]:
+        # Only a refusal is news: the fit has already said what there is to say of these data.
+        return [
+            _Resample(m.status, views.edges(m), m.notes if m.estimate is None else ())
+            for m in fit_chunk(plan, members, wanted)
+        ]
+
+    resamples = Batcher(job, shape, settings, compute or Compute()).records()
+    alert(resamples, single=False)
+    good = [resample.edges for resample in resamples if resample.status == Status.CONVERGED]
+    if not good:
+        raise ValueError("no resample could be fitted")
+    graphs = [views.edges(whole.members[0]), *good]
+    source_, target, value = (np.concatenate(part) for part in zip(*graphs, strict=True))
+    flat, pair = np.unique(source_.astype(np.int64) * batch.p + target, return_inverse=True)
+    column = np.repeat(np.arange(len(graphs)), [len(graph.row) for graph in graphs])
+    values = csr_array((value, (pair, column)), shape=(len(flat), len(graphs)))
+    stretch = 1.0 if subsample is None else math.sqrt(size / (n - size))
+    return Stability(whole, np.column_stack(np.divmod(flat, batch.p)), values, draws - len(good), stretch)
+
+
+def _labels(fitted: Fit | None) -> list[Hashable] | None:
+    """The fit's names, unless they are only positions."""
+    return None if fitted is None or fitted.names == list(range(len(fitted.names))) else fitted.names

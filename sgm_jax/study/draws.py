@@ -1,0 +1,97 @@
+"""The replicates of a study, drawn a chunk at a time where they will be fitted."""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from sgm_jax.data.inputs import Floats
+from sgm_jax.driver import devices
+from sgm_jax.driver.batch import Members
+from sgm_jax.driver.chunk import Chunk, Mask
+from sgm_jax.driver.plan import Plan
+from sgm_jax.driver.settings import Settings, require_count
+from sgm_jax.study.models import check_model, draw_replicate
+from sgm_jax.tuning.folds import Sample, from_covariances
+
+# One of the paper's models, a precision matrix, or a function that draws one.
+Model = int | Floats | Callable[[np.random.Generator], Floats]
+LARGEST_SEED = 2**31 - 1
+
+
+def _draw(
+    static: tuple[int | None, int, int, bool], shared: tuple[Array, Array | None], index: Array, own: Array | None
+) -> tuple[Sample, Array]:
+    model, n, p, standardize = static
+    seed, common = shared
+    given = own if common is None else common
+    truth, covariances = draw_replicate(model if given is None else given.astype("float32"), n, p, seed, index)
+    cov, validation = covariances.astype(float)
+    return from_covariances(cov, validation, jnp.asarray(n, float), standardize), truth.astype(float)
+
+
+def _checked(matrix: Any) -> Floats:
+    matrix = np.asarray(matrix, float)
+    if matrix.ndim != 2 or matrix.shape != matrix.shape[::-1] or not np.isfinite(matrix).all():
+        raise ValueError(f"a model's precision must be a finite square matrix; its shape is {matrix.shape}")
+    if not np.allclose(matrix, matrix.T):
+        raise ValueError("a model's precision must be symmetric")
+    try:
+        np.linalg.cholesky(matrix.astype(np.float32))
+    except np.linalg.LinAlgError:
+        raise ValueError("a model's precision must be positive definite") from None
+    return matrix
+
+
+@dataclass(frozen=True)
+class Draws:
+    model: Model
+    n: int
+    p: int
+    seed: int
+
+    @classmethod
+    def of(cls, model: Model, n: int, p: int | None, seed: int) -> "Draws":
+        require_count("n", n, 2)
+        require_count("seed", seed, 0)
+        if seed > LARGEST_SEED:
+            raise ValueError(f"seed must be at most {LARGEST_SEED}")
+        if isinstance(model, Integral):
+            require_count("p", p, 2)
+            assert p is not None
+            check_model(int(model), p)
+            return cls(int(model), int(n), int(p), int(seed))
+        model = model if callable(model) else _checked(model)
+        size = len(cls(model, n, 0, seed).truth(0))
+        if p not in (None, size):
+            raise ValueError(f"p is {p}, and the model has {size} variables")
+        return cls(model, int(n), size, int(seed))
+
+    def truth(self, index: int) -> Floats:
+        """The precision matrix of a user's model."""
+        if callable(self.model):
+            return _checked(self.model(np.random.default_rng([self.seed, index])))
+        return np.asarray(self.model)
+
+    @property
+    def name(self) -> str:
+        """The model's number, or a fingerprint of its first matrix."""
+        if isinstance(self.model, int):
+            return str(self.model)
+        return f"custom-{hashlib.sha256(self.truth(0).tobytes()).hexdigest()[:8]}"
+
+    def chunk(self, settings: Settings, plan: Plan, members: Members, active: Mask) -> tuple[Chunk, Array]:
+        """The members' samples, and their true precision matrices."""
+        number = self.model if isinstance(self.model, int) else None
+        common = self.model if isinstance(self.model, np.ndarray) else None
+        own = np.stack([self.truth(int(i)) for i in members]) if callable(self.model) else None
+        shared = devices.place(plan, (np.int32(self.seed), common), shared=True)
+        each = devices.place(plan, (members.astype(np.int32), own))
+        static = number, self.n, self.p, settings.standardize
+        sample, truth = devices.launch(plan, _draw, static, shared, active, *each)
+        return Chunk(settings, plan, sample, members, active), truth
