@@ -1,6 +1,23 @@
+import os
+import tempfile
+
 import jax
 import pytest
 from hypothesis import settings
+
+
+def pytest_configure(config):
+    """Compile each program once for the whole run: workers, subprocesses and notebooks share it."""
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        folder = tempfile.TemporaryDirectory()
+        config.add_cleanup(folder.cleanup)
+        for name, value in (
+            ("jax_compilation_cache_dir", folder.name),
+            ("jax_persistent_cache_min_compile_time_secs", 0.1),
+        ):
+            os.environ[name.upper()] = str(value)
+            jax.config.update(name, value)
+
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
@@ -16,3 +33,10 @@ def x64():
 def strict():
     with jax.numpy_dtype_promotion("strict"):
         yield
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _release_compilations():
+    """Each compiled program holds memory maps, of which a process may have only so many."""
+    yield
+    jax.clear_caches()

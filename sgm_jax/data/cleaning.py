@@ -33,7 +33,9 @@ class Facts(NamedTuple):
     notes: tuple[str, ...] = ()
 
 
-def _require_finite(what: str, bad: NDArray[np.bool_], kind: str, names: Sequence[Hashable]) -> None:
+def _require_finite(
+    what: str, bad: NDArray[np.bool_], kind: str, names: Sequence[Hashable]
+) -> None:
     if bad.any():
         row, column = np.argwhere(bad)[0]
         raise ValueError(f"{what} has {kind} value in row {row}, column {names[column]!r}")
@@ -55,13 +57,16 @@ def _standardise(rows: Floats, seen: NDArray[np.bool_]) -> tuple[Floats, Floats,
     filled -= mean
     filled *= seen
     deviation = np.sqrt(np.einsum("ij,ij->j", filled, filled) / np.maximum(count - 1, 1))
-    deviation[np.ptp(np.where(seen, filled, filled[seen.argmax(axis=0), np.arange(len(size))]), axis=0) <= CONSTANT] = 0
+    deviation[
+        np.ptp(np.where(seen, filled, filled[seen.argmax(axis=0), np.arange(len(size))]), axis=0)
+        <= CONSTANT
+    ] = 0
     filled /= np.where(deviation > 0, deviation, np.inf)
     return filled, mean * size, deviation * size
 
 
 def _constant_note(constant: NDArray[np.bool_], names: Sequence[Hashable]) -> list[str]:
-    columns = [names[i] for i in np.flatnonzero(constant)]
+    columns = [names[i] for i in np.flatnonzero(constant).tolist()]
     return [f"constant or empty columns are isolated nodes: {listed(columns)}"] if columns else []
 
 
@@ -81,9 +86,13 @@ def clean_rows(
 
     scores, location, deviation = _standardise(rows, seen)
     if recipe.robust and recipe.transform is None:
-        wild = diagnostics.wild_rows(np.where(seen | (deviation == 0), scores, np.nan) if missing else scores)
+        wild = diagnostics.wild_rows(
+            np.where(seen | (deviation == 0), scores, np.nan) if missing else scores
+        )
         if len(wild):
-            notes.append(f"wild rows are left out: {listed(wild)} (from 0); robust=False keeps them")
+            notes.append(
+                f"wild rows are left out: {listed(wild)} (from 0); robust=False keeps them"
+            )
             usable[wild] = False
             scores, location, deviation = _standardise(rows, seen & usable[:, None])
     n, p = int(usable.sum()), len(names)
@@ -120,7 +129,7 @@ def _check_covariance(what: str, matrix: Any, names: Sequence[Hashable]) -> Floa
     matrix = np.asarray(matrix, float)
     if not np.isfinite(matrix.sum()):
         _require_finite(what, ~np.isfinite(matrix), "a non-finite", names)
-    if negative := [names[i] for i in np.flatnonzero(np.diag(matrix) < 0)]:
+    if negative := [names[i] for i in np.flatnonzero(np.diag(matrix) < 0).tolist()]:
         raise ValueError(f"{what} has a negative variance in columns {listed(negative)}")
     return matrix
 
@@ -133,7 +142,7 @@ def _rescale(what: str, matrix: Floats, scale: Floats, names: Sequence[Hashable]
     probe = np.random.default_rng(0).standard_normal(len(scale))
     if np.abs(scaled @ probe - probe @ scaled).max() > ASYMMETRY:
         gap = np.abs(scaled - scaled.T)
-        i, j = np.unravel_index(gap.argmax(), gap.shape)
+        i, j = divmod(int(gap.argmax()), len(gap))
         if gap[i, j] > ASYMMETRY * max(1, np.abs(scaled).max()):
             raise ValueError(
                 f"{what} is not symmetric: entry ({names[i]!r}, {names[j]!r}) is {matrix[i, j]:g}, "
@@ -146,7 +155,7 @@ def _rescale(what: str, matrix: Floats, scale: Floats, names: Sequence[Hashable]
 def clean_covariances(
     cov: Any, validation: Any, n: float, names: Sequence[Hashable], standardize: bool
 ) -> tuple[Floats, Floats, Facts]:
-    """Both matrices on the correlation scale of the first. Without `validation`, the first twice."""
+    """Both matrices on the first's correlation scale. Without `validation`, the first twice."""
     _require_rows("n", n, 2)
     cov = _check_covariance("cov", cov, names)
     constant = np.diag(cov) == 0
@@ -155,7 +164,9 @@ def clean_covariances(
     deviation = np.where(constant, 1, np.sqrt(np.diag(cov)))
     train = held_out = _rescale("cov", cov, deviation, names)
     if validation is not None:
-        held_out = _rescale("validation", _check_covariance("validation", validation, names), deviation, names)
+        held_out = _rescale(
+            "validation", _check_covariance("validation", validation, names), deviation, names
+        )
     sums = train if diagnostics.can_show_sums(n, len(names)) else None
     dependent = diagnostics.dependences(train, sums, names)
     if constant.any():

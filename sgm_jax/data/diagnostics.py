@@ -21,7 +21,7 @@ EXACT = 1e-6
 
 
 def wild_rows(scores: Floats) -> NDArray[np.intp]:
-    """The rows that alone would bend every correlation. `scores` is standardised, and may hold NaN."""
+    """The rows that would bend every correlation. `scores` is standardised, with any NaN."""
     n, p = scores.shape
     squares = np.nan_to_num(scores**2)
     # The second test is cheap, and the first needs a sort.
@@ -41,7 +41,9 @@ def heavy_tails(scores: Floats, names: Sequence[Hashable]) -> list[str]:
     heavy = [names[i] for i in np.argsort(-kurtosis) if kurtosis[i] > HEAVY_KURTOSIS]
     if not heavy:
         return []
-    return [f"heavy tails or outliers in columns {listed(heavy)}; consider the normal-scores transform"]
+    return [
+        f"heavy tails or outliers in columns {listed(heavy)}; consider the normal-scores transform"
+    ]
 
 
 def looks_like_covariance(rows: Floats) -> list[str]:
@@ -52,14 +54,19 @@ def looks_like_covariance(rows: Floats) -> list[str]:
 
 
 def _duplicates(vectors: Floats) -> list[tuple[int, int]]:
-    """Pairs of columns that are equal up to sign. Sorting by a random projection brings them together."""
+    """Pairs of columns equal up to sign. Sorting by a random projection brings them together."""
     key = np.abs(np.random.default_rng(0).standard_normal(len(vectors)) @ vectors)
     order = np.argsort(key, kind="stable")
     length = np.sqrt(np.einsum("ij,ij->j", vectors, vectors))[order]
     near = np.flatnonzero((np.diff(key[order]) <= 10 * EXACT * length[1:]) & (length[1:] > 0))
     left, right = vectors[:, order[near]], vectors[:, order[near + 1]]
-    same = np.abs(np.einsum("ij,ij->j", left, right)) >= (1 - EXACT) * length[near] * length[near + 1]
-    return sorted((min(pair), max(pair)) for pair in zip(order[near][same], order[near + 1][same], strict=True))
+    same = (
+        np.abs(np.einsum("ij,ij->j", left, right)) >= (1 - EXACT) * length[near] * length[near + 1]
+    )
+    return sorted(
+        (min(pair), max(pair))
+        for pair in zip(order[near][same], order[near + 1][same], strict=True)
+    )
 
 
 def can_show_sums(n: float, p: int) -> bool:
@@ -67,7 +74,9 @@ def can_show_sums(n: float, p: int) -> bool:
     return n > 1.1 * p + 5
 
 
-def dependences(vectors: Floats, correlation: Floats | None, names: Sequence[Hashable]) -> list[str]:
+def dependences(
+    vectors: Floats, correlation: Floats | None, names: Sequence[Hashable]
+) -> list[str]:
     """Duplicates among the columns of `vectors`, and exact sums if given their correlation."""
     notes = []
     pairs = _duplicates(vectors)

@@ -41,7 +41,7 @@ def _numbers(what: str, value: Any) -> NDArray[Any]:
     if np.iscomplexobj(value):
         raise ValueError(f"{what} is complex")
     if isinstance(value, np.ma.MaskedArray):
-        return np.asarray(value.astype(float).filled(np.nan))
+        return np.asarray(np.ma.filled(value.astype(float), np.nan))
     try:
         array = np.asarray(value)
         if array.dtype.kind in "mM":
@@ -67,7 +67,9 @@ def _aligned(what: str, table: Any, names: list[Hashable] | None) -> NDArray[Any
     if own is None or names is None or own == names:
         return values
     if set(own) != set(names):
-        raise ValueError(f"the columns of {what} differ: {listed(sorted(set(own) ^ set(names), key=str))}")
+        raise ValueError(
+            f"the columns of {what} differ: {listed(sorted(set(own) ^ set(names), key=str))}"
+        )
     order = [own.index(name) for name in names]
     square = _is_frame(table) and list(table.index) == own
     return values[np.ix_(order, order)] if square else values[:, order]
@@ -86,7 +88,9 @@ def as_batch(what: str, value: Any, names: list[Hashable] | None = None) -> Batc
         names = names or _labels(what, value)
         members = _aligned(what, value, names)
         if members.ndim not in (2, 3):
-            raise ValueError(f"{what} must have 2 axes, or 3 for a batch, not shape {members.shape}")
+            raise ValueError(
+                f"{what} must have 2 axes, or 3 for a batch, not shape {members.shape}"
+            )
         single = members.ndim == 2
         members = members[None] if single else members
     if len(members) == 0 or members[0].shape[1] == 0:
@@ -102,7 +106,9 @@ def as_companion(what: str, value: Any, batch: Batch) -> Batch:
     if other.single:
         return other._replace(members=[other.members[0]] * len(batch.members))
     if len(other.members) != len(batch.members):
-        raise ValueError(f"{what} has {len(other.members)} replicates, and the data have {len(batch.members)}")
+        raise ValueError(
+            f"{what} has {len(other.members)} replicates, and the data have {len(batch.members)}"
+        )
     return other
 
 

@@ -26,10 +26,14 @@ def _pairs(what: str, value: Any, names: Sequence[Hashable]) -> Any:
     if cells.dtype == bool or (p > 2 and cells.shape == (p, p)):
         mask = _square(what, value, names) != 0
     else:
-        position: dict[Any, int] = {i: i for i in range(p)} | {name: i for i, name in enumerate(names)}
+        position: dict[Any, int] = {i: i for i in range(p)} | {
+            name: i for i, name in enumerate(names)
+        }
         for pair in value.to_numpy()[:, :2] if hasattr(value, "to_numpy") else value:
             if np.ndim(pair) != 1 or len(pair) != 2:
-                raise ValueError(f"{what} must be pairs of columns or a boolean matrix, not {pair!r}")
+                raise ValueError(
+                    f"{what} must be pairs of columns or a boolean matrix, not {pair!r}"
+                )
             if unknown := [end for end in pair if end not in position]:
                 raise ValueError(f"{what} names columns that do not exist: {listed(unknown)}")
             mask[position[pair[0]], position[pair[1]]] = True
@@ -39,7 +43,7 @@ def _pairs(what: str, value: Any, names: Sequence[Hashable]) -> Any:
 def penalty_factors(
     names: Sequence[Hashable], forbidden: Any, required: Any, factors: Any
 ) -> Floats | None:
-    """`inf` where forbidden and 0 where required. The diagonal, which only a pilot penalises, is 1."""
+    """`inf` where forbidden and 0 where required. The diagonal is 1, for the pilot."""
     if forbidden is None and required is None and factors is None:
         return None
     prior = np.ones((len(names),) * 2)

@@ -56,5 +56,7 @@ def given(n: int, splits: list[tuple[Any, Any]]) -> Roles:
 def subsamples(n: int, seed: int) -> Roles:
     """The subsamples of StARS, at the sizes that Liu, Roeder and Wasserman (2010) advise."""
     size = int(min(10 * math.sqrt(n), 0.8 * n))
-    order = np.random.default_rng(seed).permuted(np.tile(np.arange(n), (STARS_SUBSAMPLES, 1)), axis=1)
+    order = np.random.default_rng(seed).permuted(
+        np.tile(np.arange(n), (STARS_SUBSAMPLES, 1)), axis=1
+    )
     return np.vstack([np.where(order < size, TRAIN, UNUSED).astype(np.int8), whole(n)])

@@ -87,9 +87,14 @@ class Batcher(Generic[R]):
         status = np.array([record.status for record in records])
         narrow = status == Status.TOO_NARROW
         unsettled = ~narrow & (status != Status.CONVERGED) & (status != Status.INVALID)
-        for again, better in ((narrow, widen(plan, self.shape.p)), (unsettled, sharpen(plan, self.compute))):
+        for again, better in (
+            (narrow, widen(plan, self.shape.p)),
+            (unsettled, sharpen(plan, self.compute)),
+        ):
             if again.any() and (better := self._fitted(better, int(again.sum()))) is not None:
-                for place, record in zip(np.flatnonzero(again), self._solve(better, members[again]), strict=True):
+                for place, record in zip(
+                    np.flatnonzero(again), self._solve(better, members[again]), strict=True
+                ):
                     records[place] = record
         return records
 

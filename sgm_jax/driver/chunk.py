@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from numpy.typing import NDArray
@@ -12,8 +13,10 @@ from sgm_jax.driver import devices
 from sgm_jax.driver.plan import Plan
 from sgm_jax.driver.settings import Penalties, Settings
 from sgm_jax.methods.catalog import Variant
+from sgm_jax.methods.joint import pool_diagonal
 from sgm_jax.methods.path import Layout
 from sgm_jax.methods.sgm import PAPER_RIDGE
+from sgm_jax.solver.columns import Matrix
 from sgm_jax.solver.solution import Status
 from sgm_jax.tuning.criteria import LOSS_CAP
 from sgm_jax.tuning.folds import Sample
@@ -35,6 +38,7 @@ class Outcome(NamedTuple):
     checked: Checked
     status: NDArray[np.int32]
     repaired: Mask
+    stretch: Array | None = None
 
 
 class _Leader(NamedTuple):
@@ -45,6 +49,12 @@ class _Leader(NamedTuple):
     score: NDArray[Any]
     shrinkage: NDArray[Any]
     power: NDArray[Any]
+
+
+def _pool(
+    _: None, __: None, sample: Sample, precision: Matrix, units: Array
+) -> tuple[Matrix, Array]:
+    return pool_diagonal(precision, units + jnp.log(sample.scale), sample.n[-1])
 
 
 @dataclass(frozen=True)
@@ -69,20 +79,36 @@ class Chunk:
             return self.settings.ridge
         return PAPER_RIDGE if self.settings.estimator.ridge else 0.0
 
-    def solve(self, dependent: Mask | bool = False) -> Outcome:
-        """Tune, check and repair. With `dependent` columns, no ridge is the best, so it stays."""
+    def solve(self, dependent: Mask | bool = False, log_units: Any = 0.0) -> Outcome:
+        """Tune, check and repair.
+
+        Args:
+            dependent: Members with exactly dependent columns. They have no best ridge.
+            log_units: The logarithms of what the host has divided the columns by.
+        """
         settings, method = self.settings, self.settings.estimator
         leader = self._best_variant(self.first_ridge)
-        if settings.ridge is None and method.ridge and settings.tunes and settings.criterion != "stars":
+        if (
+            settings.ridge is None
+            and method.ridge
+            and settings.tunes
+            and settings.criterion != "stars"
+        ):
             leader = self._lower_ridge(leader, self.active & ~np.asarray(dependent))
-        return self._make_definite(leader)
+        outcome = self._make_definite(leader)
+        if not method.pools:
+            return outcome
+        units = devices.place(self.plan, np.zeros(self.sample.scale.shape) + log_units)
+        arguments = self.sample, outcome.checked.precision, units
+        pooled, stretch = devices.launch(self.plan, _pool, None, None, self.active, *arguments)
+        return outcome._replace(checked=outcome.checked._replace(precision=pooled), stretch=stretch)
 
     def _best_variant(self, ridge: float) -> _Leader:
         settings = self.settings
         variants = settings.estimator.variants
         if settings.pilot_ridge is not None:
-            powers = dict.fromkeys(power for variant in variants for power in variant.powers)
-            variants = (Variant(settings.pilot_ridge, tuple(powers)),)
+            every = dict.fromkeys(power for variant in variants for power in variant.powers)
+            variants = (Variant(settings.pilot_ridge, tuple(every)),)
         leader = None
         for pilot_ridge, powers in variants:
             pilot = self.pilot(self.knobs(ridge, pilot_ridge, 1.0), self.active)
@@ -112,7 +138,9 @@ class Chunk:
         narrow = Status.TOO_NARROW
         wins = (wins | (entered & (rival.status == narrow))) & (leader.status != narrow)
         known = (np.where(wins, new, old) for new, old in zip(rival[1:], leader[1:], strict=True))
-        return _Leader(devices.merge(self.plan, wins, rival.estimate, leader.estimate), *known), wins
+        return _Leader(
+            devices.merge(self.plan, wins, rival.estimate, leader.estimate), *known
+        ), wins
 
     def _make_definite(self, leader: _Leader) -> Outcome:
         estimate, status = leader.estimate, leader.status
@@ -146,13 +174,13 @@ class Chunk:
             LOSS_CAP if settings.robust else math.inf,
             settings.tol,
         )
-        each = [np.full(len(self.members), value, float) for value in values]
-        return Knobs(*each, grids(settings.lam0), grids(settings.lam1))
+        each: list[Any] = [np.full(len(self.members), value, float) for value in values]
+        return Knobs._make([*each, grids(settings.lam0), grids(settings.lam1)])
 
     def launch(self, kernel: Any, capacity: int | None, active: Mask, *arguments: Any) -> Any:
         settings, plan = self.settings, self.plan
         layout = Layout(plan.width, capacity, plan.mesh if plan.share_columns else None)
-        method = settings.estimator._replace(variants=())
+        method = settings.estimator._replace(variants=(), pools=False)
         spec = Spec(method, settings.criterion, layout, settings.max_steps, plan.vectorise)
         return devices.launch(plan, kernel, spec, self.prior, active, self.sample, *arguments)
 
@@ -168,5 +196,7 @@ class Chunk:
             blocks = devices.fetch(pilot.blocks)[active].max(initial=p)
             capacity = p * 2 ** math.ceil(math.log2(blocks / p))
         estimate = self.launch(tune_final, capacity, active, devices.place(self.plan, knobs), pilot)
-        status, score, shrinkage = devices.fetch((estimate.status, estimate.last.score, estimate.shrinkage))
+        status, score, shrinkage = devices.fetch(
+            (estimate.status, estimate.last.score, estimate.shrinkage)
+        )
         return _Leader(estimate, status, score, shrinkage, np.asarray(knobs.power))

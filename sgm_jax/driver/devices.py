@@ -79,12 +79,21 @@ def _run(
     split = PartitionSpec(mesh.axis_names)
     # Automatic sharding would make the devices agree at every turn of every loop.
     return jax.shard_map(
-        on_device, mesh=mesh, in_specs=(PartitionSpec(), split, split), out_specs=split, check_vma=False
+        on_device,
+        mesh=mesh,
+        in_specs=(PartitionSpec(), split, split),
+        out_specs=split,
+        check_vma=False,
     )(shared, active, members)
 
 
 def launch(
-    plan: Plan, kernel: Callable[..., Any], static: Hashable, shared: Any, active: Any, *members: Any
+    plan: Plan,
+    kernel: Callable[..., Any],
+    static: Hashable,
+    shared: Any,
+    active: Any,
+    *members: Any,
 ) -> Any:
     """`kernel(static, shared, *member)` for each member. Inactive members' results mean nothing."""
     return _run(kernel, static, _sharing(plan), in_turn(plan), shared, place(plan, active), members)
@@ -92,7 +101,9 @@ def launch(
 
 @jax.jit
 def _select(mask: Array, new: Any, old: Any) -> Any:
-    return jax.tree.map(lambda a, b: jnp.where(mask.reshape(-1, *[1] * (a.ndim - 1)), a, b), new, old)
+    return jax.tree.map(
+        lambda a, b: jnp.where(mask.reshape(-1, *[1] * (a.ndim - 1)), a, b), new, old
+    )
 
 
 def merge(plan: Plan, mask: Any, new: Any, old: Any) -> Any:

@@ -121,7 +121,11 @@ def fit(
         table = batch.members[member]
         if held_out is not None:
             return splits.whole(len(table), len(held_out[member]))
-        own = groups[member] if not batch.single and np.ndim(next(iter([0] if groups is None else groups))) else groups
+        own = (
+            groups[member]
+            if not batch.single and np.ndim(next(iter([0] if groups is None else groups)))
+            else groups
+        )
         return split_rows(table, settings, folds, own)
 
     count = len(batch.members)
@@ -204,7 +208,9 @@ def fit_matrices(
 ) -> Fit:
     """`fit_covariance`, for callers that hold their settings as one value."""
     if settings.criterion in ("one-se", "stars"):
-        raise ValueError(f"criterion {settings.criterion} resamples rows, so it needs fit and the data")
+        raise ValueError(
+            f"criterion {settings.criterion} resamples rows, so it needs fit and the data"
+        )
     if settings.criterion == "loss" and settings.tunes and validation is None:
         raise ValueError('criterion "loss" needs a validation covariance; "ebic" does not')
     _check_criterion(settings, validation is not None)
@@ -250,17 +256,21 @@ def _check_criterion(settings: Settings, has_validation: bool) -> None:
     criterion = settings.criterion
     if has_validation and criterion != "loss":
         raise ValueError(f"criterion {criterion} does not use validation data; pass only one")
-    if criterion in ("ebic", "stars") and np.size(settings.lam0) > 1 and np.shape(settings.lam0)[-1] > 1:
+    if criterion in ("ebic", "stars") and np.atleast_1d(settings.lam0 or 0).shape[-1] > 1:
         raise ValueError(f"criterion {criterion} chooses only lam1; give lam0 one value, or none")
 
 
 def _run(
-    source: Source, batch: Batch, settings: Settings, knowledge: tuple[Any, Any, Any], compute: Compute | None
+    source: Source,
+    batch: Batch,
+    settings: Settings,
+    knowledge: tuple[Any, Any, Any],
+    compute: Compute | None,
 ) -> Fit:
     compute, count = compute or Compute(), source.shape.replicates
-    for name, lams in (("lam0", settings.lam0), ("lam1", settings.lam1)):
-        if np.ndim(lams) == 2 and len(np.asarray(lams)) != count:
-            raise ValueError(f"{name} has {len(np.asarray(lams))} grids for {count} replicates")
+    for name in ("lam0", "lam1"):
+        if (lams := np.asarray(getattr(settings, name))).ndim == 2 and len(lams) != count:
+            raise ValueError(f"{name} has {len(lams)} grids for {count} replicates")
     if not settings.estimator.weighted and any(given is not None for given in knowledge):
         raise ValueError(f"{settings.method} has no weights, so it takes no prior on the edges")
     # A job that is too large is refused before the prior is formed.

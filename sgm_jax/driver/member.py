@@ -33,6 +33,7 @@ class Member(NamedTuple):
     estimate: Triplets | None = None
     pilot: Triplets | None = None
     correlation: NDArray[Any] | None = None
+    stretch: NDArray[Any] | None = None
     curve0: Curve | None = None
     curve1: Curve | None = None
     n: float = np.nan
@@ -57,11 +58,11 @@ def refused(p: int, reason: str) -> Member:
 
 
 def _triplets(matrix: Any) -> Triplets:
-    values = matrix.value if isinstance(matrix, Columns) else matrix
+    values: Any = matrix.value if isinstance(matrix, Columns) else matrix
     place = np.flatnonzero(values != 0)
     column, row = np.divmod(place.astype(np.int32), values.shape[1])
     if isinstance(matrix, Columns):
-        row = matrix.index.reshape(-1)[place]
+        row = np.ravel(matrix.index)[place]
     return Triplets(row, column, values.reshape(-1)[place])
 
 
@@ -81,12 +82,16 @@ def collect(chunk: Chunk, outcome: Outcome, facts: dict[int, Facts]) -> dict[int
     train = chunk.sample.train
     correlation = _last_folds(train.matrix) if isinstance(train, DenseCovariance) else None
     estimate = outcome.estimate._replace(precision=None)  # type: ignore[arg-type]
-    fetched = devices.fetch((estimate, outcome.checked, correlation, chunk.sample.scale))
+    fetched = devices.fetch(
+        (estimate, outcome.checked, correlation, chunk.sample.scale, outcome.stretch)
+    )
     leaves, structure = jax.tree.flatten(fetched)
 
     members = {}
     for place, known in facts.items():
-        estimate, checked, correlation, scale = structure.unflatten(leaf[place] for leaf in leaves)
+        estimate, checked, correlation, scale, stretch = jax.tree.unflatten(
+            structure, (leaf[place] for leaf in leaves)
+        )
         knobs, last, repaired = estimate.knobs, estimate.last, bool(outcome.repaired[place])
         member = Member(
             known.location,
@@ -95,6 +100,7 @@ def collect(chunk: Chunk, outcome: Outcome, facts: dict[int, Facts]) -> dict[int
             status=int(outcome.status[place]),
             estimate=_triplets(checked.precision),
             correlation=correlation,
+            stretch=stretch,
             curve1=_tried(last.curve),
             n=known.n,
             missing=known.missing,

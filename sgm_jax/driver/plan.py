@@ -89,7 +89,9 @@ def bytes_needed(shape: Shape, plan: Plan) -> tuple[float, float]:
     # Two covariances and a pilot for each fold, the rows, and the results.
     held = folds * (2 * covariance + iterate) + 2 * p * shape.rows + 2 * iterate + covariance
     # The ridged covariances, the search's states and weights, and one solver's temporaries.
-    working = folds * (2 * covariance + 5 * iterate) + (folds if plan.vectorise else 1) * 10 * iterate
+    working = (
+        folds * (2 * covariance + 5 * iterate) + (folds if plan.vectorise else 1) * 10 * iterate
+    )
     item = np.dtype(plan.dtype).itemsize
     return held * item, (held + working) * item
 
@@ -121,7 +123,9 @@ def make_plan(shape: Shape, settings: Settings, compute: Compute) -> Plan:
     devices = list(compute.devices or jax.devices())
     width = None if solver == "dense" else min(FIRST_WIDTH, shape.p)
     share_columns = width is not None and shape.replicates < len(devices)
-    several = len(devices) > 1 and (shape.replicates > 1 or share_columns or jax.process_count() > 1)
+    several = len(devices) > 1 and (
+        shape.replicates > 1 or share_columns or jax.process_count() > 1
+    )
     plan = Plan(
         form=solver != "data",
         width=width,
@@ -139,7 +143,9 @@ def resize(plan: Plan, shape: Shape, compute: Compute) -> Plan:
     held, peak = bytes_needed(shape, plan)
     capacity = _capacity(compute, plan.device)
     if peak > capacity or (plan.form and shape.p > LARGEST_FORMED):
-        advice = "pass the rows to fit with method sgm and no prior, which forms no p x p array; or "
+        advice = (
+            "pass the rows to fit with method sgm and no prior, which forms no p x p array; or "
+        )
         raise ValueError(
             f"one replicate with p={shape.p} needs about {peak / 1e9:.3g} GB of memory, and "
             f"{capacity / 1e9:.3g} GB is available: {advice if plan.form else ''}"
@@ -168,7 +174,11 @@ def widen(plan: Plan, p: int) -> Plan | None:
         return None
     if plan.form and (p <= 4 * plan.width or p <= FORM_UP_TO):
         return replace(plan, width=None, share_columns=False)
-    return replace(plan, width=min(2 * plan.width, p)) if plan.width < min(p, 4 * FIRST_WIDTH) else None
+    return (
+        replace(plan, width=min(2 * plan.width, p))
+        if plan.width < min(p, 4 * FIRST_WIDTH)
+        else None
+    )
 
 
 def sharpen(plan: Plan, compute: Compute) -> Plan | None:

@@ -34,6 +34,14 @@ class Refit(NamedTuple):
     converged: Any
 
 
+def inverse(matrix: Floats) -> Floats:
+    """The exactly symmetric inverse, as accurate whatever the variables' units."""
+    root = np.sqrt(np.abs(np.diag(matrix)))
+    scale = np.outer(root, root)
+    result = np.linalg.inv(matrix / scale) / scale
+    return np.asarray(result + result.T) / 2
+
+
 def _refit(member: Member) -> Refit:
     matrix = fitted_matrix(member).astype(float)
     if member.estimate is None:
@@ -52,12 +60,11 @@ def _refit(member: Member) -> Refit:
         solution = solve_glasso(correlation, 0.0, weights, tol=TOL, max_steps=steps)
         if not solution.converged:
             ridge = member.ridge or PAPER_RIDGE
-            ridged = correlation + ridge * float(noise_level(np.asarray(member.n), p)) * np.eye(p)
+            ridged = correlation + ridge * float(noise_level(member.n, p)) * np.eye(p)
             solution = solve_glasso(ridged, 0.0, weights, tol=TOL, max_steps=STEPS_IF_DEFINITE)
         precision = np.asarray(solution.precision)
     scale = np.outer(member.scale * deviation, member.scale * deviation)
-    covariance = np.linalg.inv(precision)
-    return Refit((covariance + covariance.T) / 2 * scale, precision / scale, ridge, bool(solution.converged))
+    return Refit(inverse(precision) * scale, precision / scale, ridge, bool(solution.converged))
 
 
 def refit_members(members: Sequence[Member], single: bool) -> Refit:

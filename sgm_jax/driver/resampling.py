@@ -1,4 +1,4 @@
-"""How sure each edge is: selection frequencies and intervals, from resamples fitted as one batch."""
+"""How sure each edge is: frequencies and intervals, from resamples fitted as one batch."""
 
 import math
 from collections.abc import Hashable
@@ -47,7 +47,7 @@ class Stability:
     """
 
     fit: Fit
-    pairs: NDArray[np.int64]
+    pairs: NDArray[Any]
     draws: csr_array
     failed: int
     stretch: float
@@ -75,14 +75,20 @@ class Stability:
         for first in range(0, len(self.pairs), size):
             block = self.draws[first : first + size].toarray()
             ends = np.quantile(block[:, 1:], [(1 - level) / 2, (1 + level) / 2], axis=1)
-            parts.append(np.vstack([block[:, 0], block[:, 0] + self.stretch * (ends - block[:, 0])]))
+            parts.append(
+                np.vstack([block[:, 0], block[:, 0] + self.stretch * (ends - block[:, 0])])
+            )
         value, lower, upper = np.hstack(parts)
-        table = views.named_edges(Triplets(*self.pairs.T, value), self.fit.names)
+        table = views.named_edges(
+            Triplets(self.pairs[:, 0], self.pairs[:, 1], value), self.fit.names
+        )
         table = table.assign(frequency=self._frequency(), lower=lower, upper=upper)
         return table.iloc[np.lexsort((-np.abs(value), -table["frequency"]))].reset_index(drop=True)
 
 
-def resample_rows(n: int, block: int, size: int, replace: bool, rng: np.random.Generator) -> NDArray[np.intp]:
+def resample_rows(
+    n: int, block: int, size: int, replace: bool, rng: np.random.Generator
+) -> NDArray[np.intp]:
     """`size` rows in runs of `block`, in their original order. Runs wrap around the end."""
     runs = math.ceil(size / block)
     starts = rng.integers(n, size=runs)
@@ -119,7 +125,9 @@ def bootstrap(
     require_count("block", block)
     batch = as_batch("data", data, _labels(fitted))
     table, n = batch.members[0], len(batch.members[0])
-    if not batch.single or (fitted is not None and (not fitted.single or len(fitted.names) != batch.p)):
+    if not batch.single or (
+        fitted is not None and (not fitted.single or len(fitted.names) != batch.p)
+    ):
         raise ValueError("bootstrap takes one table, and the fit of that table")
     if subsample is not None and not 0 < subsample < 1:
         raise ValueError(f"subsample must lie between 0 and 1, not {subsample}")
@@ -131,14 +139,18 @@ def bootstrap(
     settings = whole.settings if retune else whole.tuned_settings()
 
     def rows_of(member: int) -> NDArray[np.intp]:
-        return resample_rows(n, block, size, subsample is None, np.random.default_rng([seed, member]))
+        return resample_rows(
+            n, block, size, subsample is None, np.random.default_rng([seed, member])
+        )
 
     def split(member: int) -> Roles:
         rows = rows_of(member)
         return split_rows(rows, settings, FOLDS, groups=rows)
 
     shape = Shape(draws, batch.p, len(split(0)), size, whole.prior is not None)
-    source = Rows(shape, whole.names, settings, lambda member: (table[rows_of(member)], None), split)
+    source = Rows(
+        shape, whole.names, settings, lambda member: (table[rows_of(member)], None), split
+    )
     fit_chunk = FitJob(source, settings, whole.prior)
 
     def job(plan: Plan, members: Members, wanted: Mask) -> list[_Resample]:
@@ -159,9 +171,13 @@ def bootstrap(
     column = np.repeat(np.arange(len(graphs)), [len(graph.row) for graph in graphs])
     values = csr_array((value, (pair, column)), shape=(len(flat), len(graphs)))
     stretch = 1.0 if subsample is None else math.sqrt(size / (n - size))
-    return Stability(whole, np.column_stack(np.divmod(flat, batch.p)), values, draws - len(good), stretch)
+    return Stability(
+        whole, np.column_stack(np.divmod(flat, batch.p)), values, draws - len(good), stretch
+    )
 
 
 def _labels(fitted: Fit | None) -> list[Hashable] | None:
     """The fit's names, unless they are only positions."""
-    return None if fitted is None or fitted.names == list(range(len(fitted.names))) else fitted.names
+    return (
+        None if fitted is None or fitted.names == list(range(len(fitted.names))) else fitted.names
+    )

@@ -38,7 +38,8 @@ class Fit:
     """A tuned estimate. For a batch every attribute gains a leading axis, and `fit[i]` is one fit.
 
     It is stored sparse. Dense matrices are made when they are asked for. Only `precision`,
-    `location`, `scale` and `sparse()` are in the data's units; the rest is on the correlation scale.
+    `location`, `scale` and `sparse()` are in the data's units. The rest is on the correlation
+    scale.
 
     Attributes:
         names: The columns' labels, or their positions.
@@ -51,6 +52,7 @@ class Fit:
         definite: Whether the estimate is positive definite.
         repaired: Whether it was raised to have no eigenvalue below `floor`: by (3.1), or above
             p = 1,000 by adding `lift` to its diagonal.
+        stretch: What `sgm-joint` multiplied each row and column of its solution by, or None.
         n, missing: The rows that were used, and the cells that were missing.
         location, scale: The columns' means and deviations.
         notes: What the warning said of the data. A list for a batch.
@@ -65,7 +67,7 @@ class Fit:
     status, residual, steps = _Each(), _Each(), _Each()
     lam0, lam1, ridge, pilot_ridge, power, offset = (_Each() for _ in range(6))
     score, curve0, curve1 = _Each(), _Each(), _Each()
-    definite, repaired, floor, lift = _Each(), _Each(), _Each(), _Each()
+    definite, repaired, floor, lift, stretch = (_Each() for _ in range(5))
     n, missing, location, scale, notes = (_Each() for _ in range(5))
 
     def _stack(self, of: Callable[[Member], Any]) -> Any:
@@ -107,7 +109,7 @@ class Fit:
 
     @property
     def pilot(self) -> Floats | None:
-        """The first stage's estimate, with theta_j in column j. None if the method has one stage."""
+        """The first stage's estimate, with theta_j in column j. None without a pilot."""
         if self.settings.estimator.pilot is None:
             return None
         return self._dense(lambda member: member.pilot)
@@ -117,7 +119,8 @@ class Fit:
         """What multiplies `lam1` in each entry's penalty."""
 
         def of(fit: Fit) -> NDArray[Any]:
-            pilot, p = fit.pilot, len(self.names)
+            pilot: Any = fit.pilot
+            p = len(self.names)
             adaptation = None if pilot is None else Adaptation(pilot.T, fit.offset, fit.power)
             with jax.enable_x64(True):
                 weights = self.settings.estimator.weights(adaptation, self.prior, np.empty((p, p)))
@@ -126,7 +129,7 @@ class Fit:
         return of(self) if self.single else np.array([of(fit) for fit in self])
 
     def edges(self) -> "pandas.DataFrame":
-        """`source`, `target` and `partial_correlation`, strongest first. A batch adds `replicate`."""
+        """`source`, `target` and `partial_correlation`, strongest first; `replicate` too."""
         return views.edge_table(self.members, self.names, self.single)
 
     def sparse(self) -> Any:
@@ -135,7 +138,7 @@ class Fit:
 
     def graph(self) -> "networkx.Graph | list[networkx.Graph]":
         """The graph, with `partial_correlation` on each edge and its size as `weight`."""
-        return self._stack(lambda member: views.graph(member, self.names))  # type: ignore[no-any-return]
+        return self._stack(lambda member: views.graph(member, self.names))
 
     def summary(self) -> str:
         """What was fitted, what was chosen and why, and the strongest edges."""
@@ -160,7 +163,9 @@ class Fit:
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the fit to one file, atomically. `load` reads it."""
-        storage.write(path, storage.Contents(self.settings, self.names, self.members, self.single, self.prior))
+        storage.write(
+            path, storage.Contents(self.settings, self.names, self.members, self.single, self.prior)
+        )
 
     def __len__(self) -> int:
         if self.single:

@@ -71,7 +71,9 @@ class Settings:
             if (value := getattr(self, name)) is not None:
                 lams = np.asarray(value, float)
                 if lams.ndim > 2 or lams.size == 0:
-                    raise ValueError(f"{name} must be a penalty, a grid, or a grid for each replicate")
+                    raise ValueError(
+                        f"{name} must be a penalty, a grid, or a grid for each replicate"
+                    )
                 _require_size(f"the penalty {name}", lams.min())
                 _require_size(f"the penalty {name}", lams.max())
                 object.__setattr__(self, name, lams.tolist())
@@ -83,7 +85,9 @@ class Settings:
         if self.transform is not None and not self.standardize:
             raise ValueError("a transform has no units to keep; drop standardize=False")
         if self.criterion == "stars" and len(self.estimator.variants) > 1:
-            raise ValueError(f"{self.method} compares fits by their score, which stars does not give")
+            raise ValueError(
+                f"{self.method} compares fits by their score, which stars does not give"
+            )
 
     @property
     def estimator(self) -> Method:

@@ -68,7 +68,9 @@ class Rows:
         )
 
     def read(self, member: int, plan: Plan) -> tuple[tuple[NDArray[Any], ...], Facts]:
-        rows, usable, facts = clean_rows(*self.tables(member), self.names, self._recipe(plan, False))
+        rows, usable, facts = clean_rows(
+            *self.tables(member), self.names, self._recipe(plan, False)
+        )
         roles = np.where(usable, self.split(member), UNUSED).astype(np.int8)
         if (fewest := np.sum(roles == TRAIN, axis=1).min()) < 2:
             raise ValueError(f"too few rows: a fold has {fewest} to train on, and needs at least 2")
@@ -128,7 +130,9 @@ class FitJob:
         self, plan: Plan, members: Members, stacked: list[NDArray[Any]], facts: dict[int, Facts]
     ) -> dict[int, Member]:
         active, dependent = np.zeros((2, plan.size), bool)
+        log_units = np.zeros((plan.size, self.source.shape.p))
         for place, known in facts.items():
+            log_units[place] = np.log(known.scale)
             active[place], dependent[place] = True, known.dependent
         if not devices.in_turn(plan):
             # Under `vmap` an idle member is solved too, so it must be harmless.
@@ -146,7 +150,7 @@ class FitJob:
                 facts[place] = facts[place]._replace(notes=(*facts[place].notes, INDEFINITE))
         prior = devices.place(plan, self.prior, shared=True)
         chunk = Chunk(self.settings, plan, sample, members, active, prior)
-        return collect(chunk, chunk.solve(dependent), facts)
+        return collect(chunk, chunk.solve(dependent, log_units), facts)
 
 
 def _buffer(plan: Plan, like: NDArray[Any]) -> NDArray[Any]:

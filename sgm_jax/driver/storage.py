@@ -19,7 +19,7 @@ from sgm_jax.tuning.criteria import Curve
 FORMAT, VERSION = "sgm_jax.fit", 1
 # The fields of a member that are groups of arrays, and those that are one array.
 GROUPS: dict[str, Any] = {"estimate": Triplets, "pilot": Triplets, "curve0": Curve, "curve1": Curve}
-ARRAYS = ("location", "scale", "correlation")
+ARRAYS = ("location", "scale", "correlation", "stretch")
 
 
 class Contents(NamedTuple):
@@ -70,7 +70,10 @@ def _member(archive: Any, number: int, fields: dict[str, Any]) -> Member:
 
 def read(path: str | PathLike[str]) -> Contents:
     try:
-        with Path(path).open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+        with (
+            Path(path).open("rb") as file,
+            np.lib.npyio.NpzFile(file, allow_pickle=False) as archive,
+        ):
             header = json.loads(archive["header"].tobytes())
             if (header["format"], header["version"]) != (FORMAT, VERSION):
                 raise ValueError(

@@ -55,12 +55,14 @@ def edges(member: Member) -> Triplets:
 def named_edges(found: Triplets, names: Sequence[Hashable]) -> "pandas.DataFrame":
     import pandas as pd
 
-    labels = pd.Index(names, tupleize_cols=False)
+    labels = pd.Index(list(names), tupleize_cols=False)
     ends = {"source": labels[found.row], "target": labels[found.column]}
     return pd.DataFrame(ends).assign(partial_correlation=found.value)
 
 
-def edge_table(members: Sequence[Member], names: Sequence[Hashable], single: bool) -> "pandas.DataFrame":
+def edge_table(
+    members: Sequence[Member], names: Sequence[Hashable], single: bool
+) -> "pandas.DataFrame":
     found = [edges(member) for member in members]
     table = named_edges(Triplets(*map(np.concatenate, zip(*found, strict=True))), names)
     if not single:
@@ -89,30 +91,38 @@ def graph(member: Member, names: Sequence[Hashable]) -> "networkx.Graph":
     return result
 
 
-def headline(members: Sequence[Member], names: Sequence[Hashable], settings: Settings, single: bool) -> str:
+def headline(
+    members: Sequence[Member], names: Sequence[Hashable], settings: Settings, single: bool
+) -> str:
     counts = [len(edges(member).row) for member in members]
     converged = sum(member.status == Status.CONVERGED for member in members)
     start = f"{settings.method}, {len(names)} variables"
     if single:
         return f"{start}, {counts[0]} edges, {'converged' if converged else 'NOT CONVERGED'}"
-    return f"{start}, {len(members)} replicates, {converged} converged, {np.mean(counts):.1f} edges on average"
+    replicates = f"{len(members)} replicates, {converged} converged"
+    return f"{start}, {replicates}, {np.mean(counts):.1f} edges on average"
 
 
 def _choice(name: str, lam: float, curve: Any, criterion: str) -> str:
     if curve is None or len(curve.lam) < 2:
         return f"{name} = {lam:.4g}, not tuned"
-    line = f"{name} = {lam:.4g}, by {criterion} among {len(curve.lam)} from {curve.lam[0]:.3g} to {curve.lam[-1]:.3g}"
+    tried = f"{len(curve.lam)} from {curve.lam[0]:.3g} to {curve.lam[-1]:.3g}"
+    line = f"{name} = {lam:.4g}, by {criterion} among {tried}"
     if failed := np.count_nonzero(~curve.converged):
         line += f"; {failed} of those solves did not converge"
     return line
 
 
-def summary(members: Sequence[Member], names: Sequence[Hashable], settings: Settings, single: bool) -> str:
+def summary(
+    members: Sequence[Member], names: Sequence[Hashable], settings: Settings, single: bool
+) -> str:
     lines = [headline(members, names, settings, single)]
     if not single:
         for name in ("lam0", "lam1"):
             if lams := [lam for member in members if np.isfinite(lam := getattr(member, name))]:
-                lines.append(f"{name}: median {np.median(lams):.4g}, from {min(lams):.4g} to {max(lams):.4g}")
+                lines.append(
+                    f"{name}: median {np.median(lams):.4g}, from {min(lams):.4g} to {max(lams):.4g}"
+                )
         return "\n".join([*lines, f"{sum(member.repaired for member in members)} repaired"])
 
     member = members[0]
@@ -125,7 +135,11 @@ def summary(members: Sequence[Member], names: Sequence[Hashable], settings: Sett
         lines.append(f"ridge = {member.ridge:g}")
         lines.append(f"residual {member.residual:.1e}: {Status(member.status).advice}")
         if member.repaired:
-            how = f"adding {member.lift:.3g} to the diagonal" if member.lift else "solving under that constraint"
+            how = (
+                f"adding {member.lift:.3g} to the diagonal"
+                if member.lift
+                else "solving under that constraint"
+            )
             lines.append(f"eigenvalues raised to at least {member.floor:.3g}, by {how}")
         elif not member.definite:
             lines.append("the estimate is not positive definite")
@@ -133,4 +147,6 @@ def summary(members: Sequence[Member], names: Sequence[Hashable], settings: Sett
     strongest = list(zip(*(part[:EDGES_SHOWN] for part in edges(member)), strict=True))
     if strongest:
         lines.append("strongest partial correlations:")
-    return "\n".join(lines + [f"  {value:+.3f}  {names[i]} -- {names[j]}" for i, j, value in strongest])
+    return "\n".join(
+        lines + [f"  {value:+.3f}  {names[i]} -- {names[j]}" for i, j, value in strongest]
+    )

@@ -33,6 +33,7 @@ class Method(NamedTuple):
         dtrace: Whether its last stage is (2.1), so that (3.1) repairs it.
         gathers: Whether it can use working sets.
         weighted: Whether its penalty has weights, which a prior can change.
+        pools: Whether it ends with `pool_diagonal`.
         variants: What to choose among by held-out loss.
     """
 
@@ -43,6 +44,7 @@ class Method(NamedTuple):
     dtrace: bool = False
     gathers: bool = False
     weighted: bool = True
+    pools: bool = False
     variants: tuple[Variant, ...] = (Variant(None, (1.0,)),)
 
     @property
@@ -58,7 +60,7 @@ _BOTH = _EITHER._replace(final=partial(neighborhood_path, True))
 METHODS = {
     "sgm": _SGM,
     "sgm-joint": _SGM._replace(
-        variants=(Variant(None, (1.0, 2.5)), Variant(1.0, (1.0,)), Variant(4.0, (0.5,)))
+        pools=True, variants=(Variant(None, (1.0, 2.5)), Variant(1.0, (1.0,)), Variant(4.0, (0.5,)))
     ),
     "glasso": Method(glasso_path),
     "galasso": Method(glasso_path, glasso_pilot_path),

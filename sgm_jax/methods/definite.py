@@ -41,7 +41,6 @@ def solve_definite(
     valid &= jnp.all(jnp.isfinite(jnp.diagonal(weights)))
     tol = arguments.lenient(arguments.tolerance(tol, cov), valid)
     x = jnp.diag(1 / jnp.diagonal(cov)) if start is None else arguments.matrix("start", start, cov)
-    problem = arguments.refuse_derivative(
-        "solve_definite", (cov, weigh(lam, symmetrise(weights)), floor, symmetrise(x), tol)
-    )
-    return arguments.solution(*minimise_definite(*problem, max_steps), valid)
+    problem = cov, weigh(lam, symmetrise(weights)), floor, symmetrise(x), tol
+    cov, penalty, floor, x, tol = arguments.refuse_derivative("solve_definite", problem)
+    return arguments.solution(*minimise_definite(cov, penalty, floor, x, tol, max_steps), valid)

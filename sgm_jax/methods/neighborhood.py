@@ -1,4 +1,4 @@
-"""Neighbourhood selection (Meinshausen and Buehlmann, 2006): a lasso of each variable on the rest."""
+"""Neighbourhood selection (Meinshausen and Buehlmann, 2006): a lasso for each variable."""
 
 from dataclasses import dataclass, field
 

@@ -118,7 +118,11 @@ def solve_pilot(
     lam = arguments.scalar("lam", lam, cov)
     valid = arguments.is_valid(cov, lam)
     tol = arguments.lenient(arguments.tolerance(tol, cov), valid)
-    x = jnp.diag(1 / jnp.diagonal(cov)) if start is None else arguments.matrix("start", start, cov).T
+    x = (
+        jnp.diag(1 / jnp.diagonal(cov))
+        if start is None
+        else arguments.matrix("start", start, cov).T
+    )
     problem = ColumnLassos(DenseCovariance(cov), None, regress=False)
     fixed, fixed_lam, x, tol = lax.stop_gradient((problem, lam, x, tol))
 

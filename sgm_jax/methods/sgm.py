@@ -20,7 +20,7 @@ from sgm_jax.solver.solution import Report, Solution, conclude
 PAPER_RIDGE = 0.05
 
 
-def noise_level(n: Array, p: int) -> Array:
+def noise_level(n: Array | float, p: int) -> Array:
     """`sqrt(log p / n)`: the unit of the ridge, and about the size of a good lam0."""
     return jnp.sqrt(math.log(p) / n)
 
@@ -41,7 +41,9 @@ class SecondStage(NamedTuple):
         if jnp.ndim(lam):
             weights = weigh(weights, arguments.matrix("lam1", lam, self.cov))
             lam, weights = 1, jnp.fill_diagonal(weights, 0, inplace=False)
-        second = solve_sgm(self.cov, lam, weights, tol=tol, max_steps=max_steps, start=start, width=width)
+        second = solve_sgm(
+            self.cov, lam, weights, tol=tol, max_steps=max_steps, start=start, width=width
+        )
         report = Report(
             jnp.maximum(first.status, second.status),
             first.steps + second.steps,
@@ -64,10 +66,14 @@ def after_pilot(
     cov = arguments.covariance(cov)
     n, power = arguments.scalar("n", n, cov), arguments.scalar("power", power, cov)
     ridge = arguments.scalar("ridge", ridge, cov)
-    pilot_ridge = ridge if pilot_ridge is None else arguments.scalar("pilot_ridge", pilot_ridge, cov)
+    pilot_ridge = (
+        ridge if pilot_ridge is None else arguments.scalar("pilot_ridge", pilot_ridge, cov)
+    )
     deviation = jnp.sqrt(jnp.diagonal(cov))
     scale = deviation[:, None] * deviation
-    correlation = jnp.where(arguments.is_valid(cov, ridge, pilot_ridge, power), cov / scale, jnp.nan)
+    correlation = jnp.where(
+        arguments.is_valid(cov, ridge, pilot_ridge, power), cov / scale, jnp.nan
+    )
     unit_ridge = noise_level(n, len(cov)) * jnp.eye(len(cov), dtype=cov.dtype)
 
     pilot = solve_pilot(

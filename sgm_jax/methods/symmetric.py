@@ -101,8 +101,8 @@ def sgm_path(fold: Fold, adaptation: Adaptation | None, layout: Layout) -> Path:
     if layout.capacity is None:
         return dtrace_path(fold, adaptation, layout)
     assert adaptation is not None and isinstance(adaptation.pilot, Columns)
-    pilot, offset, power = adaptation
-    index, strength = mutual_strength(pilot)
+    offset, power = adaptation.offset, adaptation.power
+    index, strength = mutual_strength(adaptation.pilot)
     prior = None if fold.prior is None else pick(fold.prior, index[:, :1], index)
     weights = with_prior(inverse_power(strength, offset, power), prior).at[:, 0].set(0)
     path = on_pattern(fold.train, fold.held_out, Columns(index, weights), layout.capacity)
@@ -111,7 +111,9 @@ def sgm_path(fold: Fold, adaptation: Adaptation | None, layout: Layout) -> Path:
 
 def pattern_is_enough(fold: Fold, adaptation: Adaptation, estimate: Columns, lam: Array) -> Array:
     """Whether the optimality conditions hold at every pair outside the estimate's slots."""
-    pull = ColumnLassos(fold.train, fold.prior, regress=False).strongest_pull(estimate, free=jnp.inf)
+    pull = ColumnLassos(fold.train, fold.prior, regress=False).strongest_pull(
+        estimate, free=jnp.inf
+    )
     return pull * adaptation.offset**adaptation.power <= lam
 
 
@@ -157,7 +159,9 @@ def solve_sgm(
         width = arguments.slots(width, cov)
         chosen = select(full.weights, -lax.stop_gradient(full.weights), width)
         chosen = chosen.only(mirrored(Columns(chosen.index, chosen.used.astype(jnp.int32))) > 0)
-        path = on_pattern(DenseCovariance(cov), None, chosen, len(cov) * (-(-width // SEGMENT)) ** 2)
+        path = on_pattern(
+            DenseCovariance(cov), None, chosen, len(cov) * (-(-width // SEGMENT)) ** 2
+        )
         assert isinstance(path.hessian, GatheredSymmetric)
         x = path.hessian.pattern.pack(pick(x, chosen.index[:, :1], chosen.index), 0)
 

@@ -16,7 +16,7 @@ class Columns(NamedTuple):
     slot can be gathered and added without a mask.
     """
 
-    index: Array
+    index: Array  # type: ignore[assignment]
     value: Array
 
     @property

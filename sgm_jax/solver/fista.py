@@ -86,7 +86,9 @@ def _step(problem: Lasso, metric: Array, run: _Run) -> _Run:
     )
 
 
-def descend(problem: Lasso, x: Array, gradient: Array, tol: Array, budget: Array) -> tuple[Array, Array]:
+def descend(
+    problem: Lasso, x: Array, gradient: Array, tol: Array, budget: Array
+) -> tuple[Array, Array]:
     """One run of steps from x. Returns the last point and the number of steps."""
     metric = problem.hessian.diagonal
     # On an accelerator each test of the loop's condition waits for the host.
@@ -99,7 +101,9 @@ def descend(problem: Lasso, x: Array, gradient: Array, tol: Array, budget: Array
         return open_ended & (steps < jnp.minimum(budget, STEPS_PER_RUN))
 
     def advance(state: tuple[_Run, Array]) -> tuple[_Run, Array]:
-        run = lax.fori_loop(0, steps_per_check, lambda _, run: _step(problem, metric, run), state[0])
+        run = lax.fori_loop(
+            0, steps_per_check, lambda _, run: _step(problem, metric, run), state[0]
+        )
         return run, state[1] + steps_per_check
 
     still, rest = jnp.zeros_like(x), jnp.zeros_like(problem.hessian.inner(x, x))

@@ -51,7 +51,9 @@ class Pattern(NamedTuple):
         """The covariance's product with each column, at the pattern's own entries."""
         segments = packed.reshape(-1, SEGMENT)
         parts = einsum("bac,bc->ba", blocks, pick(segments, self.source))
-        return jax.ops.segment_sum(parts, self.target, len(segments), indices_are_sorted=True).ravel()
+        return jax.ops.segment_sum(
+            parts, self.target, len(segments), indices_are_sorted=True
+        ).ravel()
 
     def column_sums(self, packed: Array) -> Array:
         column = pick(self.row, self.mirror[::SEGMENT])

@@ -24,7 +24,9 @@ def ritz_values(times: Callable[[Array], Array], like: Array, steps: int) -> Arr
     start = np.random.default_rng(0).standard_normal(len(like))
     first = jnp.asarray(start / np.linalg.norm(start), like.dtype)
 
-    def step(carry: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+    def step(
+        carry: tuple[Array, Array], _: None
+    ) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
         vector, behind = carry
         image = times(vector) - behind
         level = matmul(vector, image)

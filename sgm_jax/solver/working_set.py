@@ -76,7 +76,9 @@ class ColumnLassos:
         """The `steepest` of all entries outside the slots."""
 
         def of_tile(tile: Columns) -> Array:
-            return jnp.full(len(tile.index), steepest(self.survey(tile)[1], self.weights_of(tile), free))
+            return jnp.full(
+                len(tile.index), steepest(self.survey(tile)[1], self.weights_of(tile), free)
+            )
 
         return jnp.max(map_tiles(of_tile, columns, self.survey_size(len(columns.index))))
 
@@ -136,7 +138,9 @@ def _solve_tile(
     owner = index[:, :1]
     turn = jnp.arange(width, dtype=jnp.int32) - tile.size[:, None]
     offered = jnp.where(tile.pull > 0, tile.candidates, owner)
-    offered = jnp.where(turn < BUCKETS, pick(offered, *along(jnp.clip(turn, 0, BUCKETS - 1))), owner)
+    offered = jnp.where(
+        turn < BUCKETS, pick(offered, *along(jnp.clip(turn, 0, BUCKETS - 1))), owner
+    )
     columns = Columns(jnp.where(turn < 0, index[:, :width], offered), value[:, :width])
 
     lasso = problem.restrict(columns, lam)
@@ -188,7 +192,14 @@ def minimise_columns(
 
         state = state._replace(steps=jnp.zeros_like(state.steps))
         for tier, width in enumerate(widths):
-            solve = partial(_solve_tile, problem, lam, jnp.maximum(tol * INNER_SHARE, floor), max_steps - report.steps, width)
+            solve = partial(
+                _solve_tile,
+                problem,
+                lam,
+                jnp.maximum(tol * INNER_SHARE, floor),
+                max_steps - report.steps,
+                width,
+            )
             size = tile_size(width**2, count)
             state = update_tiles(solve, state, queue, ends[tier], ends[tier + 1], size)
         check = partial(_check_tile, problem, lam, aim)

@@ -1,4 +1,4 @@
-"""A folder of a study's finished chunks, from which it resumes. `docs/formats.md` has the format."""
+"""A study's finished chunks, from which it resumes. `docs/formats.md` has the format."""
 
 import json
 import zipfile
@@ -29,7 +29,9 @@ def open_folder(folder: Path, settings: dict[str, Any]) -> None:
             if stored.get(name) != wanted.get(name)
         ]
         if changes:
-            raise ValueError(f"{folder} holds another study: {'; '.join(changes)}. Use a new folder")
+            raise ValueError(
+                f"{folder} holds another study: {'; '.join(changes)}. Use a new folder"
+            )
     elif any(folder.glob("*.npz")):
         raise ValueError(f"{folder} holds results without their {HEADER}. Use a new folder")
     elif jax.process_index() == 0:
@@ -38,7 +40,9 @@ def open_folder(folder: Path, settings: dict[str, Any]) -> None:
             file.write(header.encode())
 
 
-def write_chunk(folder: Path, method: str, members: NDArray[Any], rows: NDArray[Any], seconds: float) -> None:
+def write_chunk(
+    folder: Path, method: str, members: NDArray[Any], rows: NDArray[Any], seconds: float
+) -> None:
     if jax.process_index() == 0:
         with atomic_write(folder / f"{method}.{members[0]:09d}.npz") as file:
             np.savez(file, replicate=members, rows=rows, seconds=seconds)
@@ -53,7 +57,9 @@ def read_chunks(folder: Path, method: str, rows: NDArray[Any]) -> tuple[NDArray[
                 rows[chunk["replicate"]], done[chunk["replicate"]] = chunk["rows"], True
                 seconds += float(chunk["seconds"])
         except (KeyError, zipfile.BadZipFile) as error:
-            raise ValueError(f"{path} is damaged ({error}); delete it, and it is run again") from None
+            raise ValueError(
+                f"{path} is damaged ({error}); delete it, and it is run again"
+            ) from None
     if jax.process_count() > 1:
         multihost_utils.assert_equal(done, "every process must see the same checkpoint folder")
     return done, seconds

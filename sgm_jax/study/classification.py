@@ -53,7 +53,9 @@ def discriminant(rows: Any, labels: Any, precision: Any) -> Discriminant:
     classes, codes, counts = np.unique(labels, return_inverse=True, return_counts=True)
     means = _means(np.asarray(rows, float), codes)
     slopes = np.asarray(precision) @ means.T
-    return Discriminant(classes, slopes, np.log(counts / counts.sum()) - np.diag(means @ slopes) / 2)
+    return Discriminant(
+        classes, slopes, np.log(counts / counts.sum()) - np.diag(means @ slopes) / 2
+    )
 
 
 def matthews(actual: Codes, predicted: Codes) -> float:
@@ -94,7 +96,12 @@ def _scores(split: _Split, precision: Floats, positive: int) -> tuple[float, ...
     actual = split.codes[2]
     predicted = discriminant(split.rows[0], split.codes[0], precision).predict(split.rows[2])
     called, has = predicted == positive, actual == positive
-    return called[has].mean(), 1 - called[~has].mean(), matthews(actual, predicted), np.mean(precision != 0)
+    return (
+        called[has].mean(),
+        1 - called[~has].mean(),
+        matthews(actual, predicted),
+        np.mean(precision != 0),
+    )
 
 
 def classify(
@@ -129,9 +136,13 @@ def classify(
     classes, codes, counts = np.unique(labels, return_inverse=True, return_counts=True)
     if len(classes) < 2 or counts.min() < FEWEST_IN_CLASS:
         sizes = listed([f"{name}: {count}" for name, count in zip(classes, counts, strict=True)])
-        raise ValueError(f"two or more classes of at least {FEWEST_IN_CLASS} rows are needed; there are {sizes}")
+        raise ValueError(
+            f"two or more classes of at least {FEWEST_IN_CLASS} rows are needed; there are {sizes}"
+        )
     if positive is not None and positive not in classes.tolist():
-        raise ValueError(f"positive is {positive!r}, and the classes are {listed(classes.tolist())}")
+        raise ValueError(
+            f"positive is {positive!r}, and the classes are {listed(classes.tolist())}"
+        )
     code = len(classes) - 1 if positive is None else classes.tolist().index(positive)
     n = int(np.sum(counts // 3))
     screen = n + 2 if screen is None else screen

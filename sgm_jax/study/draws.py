@@ -25,20 +25,28 @@ LARGEST_SEED = 2**31 - 1
 
 
 def _draw(
-    static: tuple[int | None, int, int, bool], shared: tuple[Array, Array | None], index: Array, own: Array | None
+    static: tuple[int | None, int, int, bool],
+    shared: tuple[Array, Array | None],
+    index: Array,
+    own: Array | None,
 ) -> tuple[Sample, Array]:
     model, n, p, standardize = static
     seed, common = shared
-    given = own if common is None else common
-    truth, covariances = draw_replicate(model if given is None else given.astype("float32"), n, p, seed, index)
+    matrix = own if common is None else common
+    given: Any = model if matrix is None else matrix.astype("float32")
+    truth, covariances = draw_replicate(given, n, p, seed, index)
     cov, validation = covariances.astype(float)
-    return from_covariances(cov, validation, jnp.asarray(n, float), standardize), truth.astype(float)
+    return from_covariances(cov, validation, jnp.asarray(n, float), standardize), truth.astype(
+        float
+    )
 
 
 def _checked(matrix: Any) -> Floats:
     matrix = np.asarray(matrix, float)
     if matrix.ndim != 2 or matrix.shape != matrix.shape[::-1] or not np.isfinite(matrix).all():
-        raise ValueError(f"a model's precision must be a finite square matrix; its shape is {matrix.shape}")
+        raise ValueError(
+            f"a model's precision must be a finite square matrix; its shape is {matrix.shape}"
+        )
     if not np.allclose(matrix, matrix.T):
         raise ValueError("a model's precision must be symmetric")
     try:
@@ -85,7 +93,9 @@ class Draws:
             return str(self.model)
         return f"custom-{hashlib.sha256(self.truth(0).tobytes()).hexdigest()[:8]}"
 
-    def chunk(self, settings: Settings, plan: Plan, members: Members, active: Mask) -> tuple[Chunk, Array]:
+    def chunk(
+        self, settings: Settings, plan: Plan, members: Members, active: Mask
+    ) -> tuple[Chunk, Array]:
         """The members' samples, and their true precision matrices."""
         number = self.model if isinstance(self.model, int) else None
         common = self.model if isinstance(self.model, np.ndarray) else None

@@ -23,11 +23,13 @@ def check_model(model: int, p: int) -> None:
     if model not in (1, 2, 3, 4):
         raise ValueError(f"the paper's models are 1, 2, 3 and 4, not {model}")
     if model == 4 and (p % BLOCKS or p < 2 * BLOCKS):
-        raise ValueError(f"model 4 has {BLOCKS} blocks, so p must be a multiple of that from 10, not {p}")
+        raise ValueError(
+            f"model 4 has {BLOCKS} blocks, so p must be a multiple of that from 10, not {p}"
+        )
 
 
 def _random_graph(key: Array, p: int, density: float) -> Array:
-    """A random graph's adjacency plus a multiple of I, with condition number p and unit diagonal."""
+    """A random adjacency plus a multiple of I, with condition number p and unit diagonal."""
     upper = jnp.triu(jax.random.uniform(key, (p, p), jnp.float32) < density, 1)
     adjacency = (upper | upper.T).astype(jnp.float32)
     lowest, highest = ends(adjacency)
@@ -49,7 +51,9 @@ def draw_precision(model: int, p: int, key: Array) -> Array:
     if model == 3:
         return _random_graph(key, p, DENSITY)
     keys = jax.random.split(key, BLOCKS)
-    return block_diag(*jax.vmap(lambda key: _random_graph(key, p // BLOCKS, BLOCKS * DENSITY))(keys))
+    return block_diag(
+        *jax.vmap(lambda key: _random_graph(key, p // BLOCKS, BLOCKS * DENSITY))(keys)
+    )
 
 
 def draw_rows(precision: Array, n: int, key: Array) -> Array:
@@ -66,7 +70,9 @@ def draw_covariances(precision: Array, n: int, key: Array) -> Array:
     return matmul(rows.mT, rows) / (n - 1)
 
 
-def draw_replicate(model: int | Array, n: int, p: int, seed: Array | int, index: Array | int) -> tuple[Array, Array]:
+def draw_replicate(
+    model: int | Array, n: int, p: int, seed: Array | int, index: Array | int
+) -> tuple[Array, Array]:
     """A precision matrix and its two covariances, which depend only on the seed and the index."""
     graph_key, rows_key = jax.random.split(jax.random.fold_in(jax.random.key(seed), index))
     truth = draw_precision(model, p, graph_key) if isinstance(model, int) else model

@@ -53,12 +53,16 @@ def _recovers(
     return lax.while_loop(lambda walk: ~walk[4], step, start)[2:4]
 
 
-def _attempts(draws: Draws, settings: Settings, plan: Plan, members: Members, wanted: Mask) -> list[_Attempt]:
+def _attempts(
+    draws: Draws, settings: Settings, plan: Plan, members: Members, wanted: Mask
+) -> list[_Attempt]:
     chunk, truth = draws.chunk(settings, plan, members, wanted)
     knobs = chunk.knobs(chunk.first_ridge, settings.pilot_ridge, settings.power or 1.0)
     pilot = chunk.pilot(knobs, wanted)
     found = chunk.launch(_recovers, None, wanted, devices.place(plan, knobs), pilot, truth)
-    return [_Attempt(*row) for row in zip(*(part[wanted] for part in devices.fetch(found)), strict=True)]
+    return [
+        _Attempt(*row) for row in zip(*(part[wanted] for part in devices.fetch(found)), strict=True)
+    ]
 
 
 def recovery_curve(
@@ -85,7 +89,9 @@ def recovery_curve(
         for n in sizes:
             draws = Draws.of(model, n, p, seed)
             shape = Shape(replicates, draws.p, folds=1)
-            attempts = Batcher(partial(_attempts, draws, own), shape, own, Compute("dense")).records()
+            attempts = Batcher(
+                partial(_attempts, draws, own), shape, own, Compute("dense")
+            ).records()
             alert(attempts, single=False)
             share = np.mean([attempt.recovered for attempt in attempts])
             rows.append((method, draws.p, n, share, np.sqrt(share * (1 - share) / replicates)))

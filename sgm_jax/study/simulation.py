@@ -58,7 +58,9 @@ def _measure(_: None, __: None, precision: Matrix, scale: Array, truth: Array) -
     return measure(densify(precision) / (scale[:, None] * scale), truth)
 
 
-def _trials(draws: Draws, settings: Settings, plan: Plan, members: Members, wanted: Mask) -> list[_Trial]:
+def _trials(
+    draws: Draws, settings: Settings, plan: Plan, members: Members, wanted: Mask
+) -> list[_Trial]:
     chunk, truth = draws.chunk(settings, plan, members, wanted)
     outcome = chunk.solve()
     estimate = outcome.checked.precision, chunk.sample.scale
@@ -74,7 +76,9 @@ def settings_for(methods: str | Sequence[str], settings: Settings | None) -> dic
         own = shared
         if Settings(method).estimator.pilot is None:
             own = replace(shared, lam0=None, pilot_ridge=None, power=None, offset=None)
-        each[method] = replace(own, method=method, ridge=own.ridge if Settings(method).estimator.ridge else None)
+        each[method] = replace(
+            own, method=method, ridge=own.ridge if Settings(method).estimator.ridge else None
+        )
     if not each:
         raise ValueError("name at least one method")
     return each
@@ -109,13 +113,20 @@ def simulate(
     require_count("replicates", replicates)
     draws, each = Draws.of(model, n, p, seed), settings_for(methods, settings)
     if settings is not None and (settings.criterion != "loss" or settings.transform is not None):
-        raise ValueError("a study tunes on a validation covariance: it takes no criterion or transform")
+        raise ValueError(
+            "a study tunes on a validation covariance: it takes no criterion or transform"
+        )
     shape, compute = Shape(replicates, draws.p, folds=1), compute or Compute()
     batchers = {m: Batcher(partial(_trials, draws, s), shape, s, compute) for m, s in each.items()}
     labels = {"model": draws.name, "n": draws.n, "p": draws.p}
     folder = None if checkpoint is None else Path(checkpoint)
     if folder is not None:
-        run = {"replicates": replicates, "seed": seed, "methods": list(each), "dtype": compute.dtype}
+        run = {
+            "replicates": replicates,
+            "seed": seed,
+            "methods": list(each),
+            "dtype": compute.dtype,
+        }
         checkpoints.open_folder(folder, labels | run | asdict(settings or Settings()))
 
     frames, seconds = [], {}

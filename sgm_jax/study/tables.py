@@ -12,7 +12,10 @@ STYLES = ("text", "csv", "latex")
 
 
 def summarise(
-    trials: pd.DataFrame, measures: Sequence[str], labels: Mapping[str, Any], seconds: Mapping[str, float]
+    trials: pd.DataFrame,
+    measures: Sequence[str],
+    labels: Mapping[str, Any],
+    seconds: Mapping[str, float],
 ) -> pd.DataFrame:
     rows = []
     for method, own in trials.groupby("method", sort=False):

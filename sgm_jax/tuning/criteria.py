@@ -100,7 +100,9 @@ def has_turned(criterion: str, curve: Curve, last: Array, guide: Array) -> Array
     least = jnp.min(scores)
     size = jnp.maximum(jnp.abs(least), jnp.abs(scores[0]))
     # The EBIC jumps with each edge, so a slight rise means nothing.
-    steep = (scores[0] - least > CLEAR_RISE * size) & (curve.lam[last] <= guide) & (criterion != "ebic")
+    steep = (
+        (scores[0] - least > CLEAR_RISE * size) & (curve.lam[last] <= guide) & (criterion != "ebic")
+    )
     risen = scores[last] - least > jnp.where(steep, SLIGHT_RISE, CLEAR_RISE) * size
     # One indefinite estimate may be followed by better ones.
     return jnp.where(jnp.isinf(scores[last]), jnp.isinf(scores[jnp.maximum(last - 1, 0)]), risen)

@@ -55,7 +55,9 @@ class Recipe(NamedTuple):
 
 def from_covariances(cov: Array, validation: Array, n: Array, standardize: bool) -> Sample:
     scale = jnp.sqrt(jnp.diagonal(cov)) if standardize else jnp.ones(len(cov), cov.dtype)
-    train, held_out = (DenseCovariance(m[None] / (scale[:, None] * scale)) for m in (cov, validation))
+    train, held_out = (
+        DenseCovariance(m[None] / (scale[:, None] * scale)) for m in (cov, validation)
+    )
     return Sample(train, held_out, n[None], jnp.ones(1, cov.dtype), scale)
 
 
@@ -64,7 +66,9 @@ def _centre(rows: Array, seen: Array) -> Array:
     return rows - jnp.sum(jnp.where(seen, rows, 0), axis=0) / count
 
 
-def _covariance(scores: Array, seen: Array, lost: int, constant: Array, recipe: Recipe) -> Covariance:
+def _covariance(
+    scores: Array, seen: Array, lost: int, constant: Array, recipe: Recipe
+) -> Covariance:
     """The covariance of centred scores, which have `lost` degrees of freedom to their mean."""
     scores = jnp.where(seen, scores, 0)
     factor = scores * lax.rsqrt(jnp.maximum(jnp.sum(seen, axis=0, dtype=scores.dtype) - lost, 1))

@@ -68,12 +68,18 @@ def tune_group_penalties(
     with jax.ensure_compile_time_eval():
         groups = jnp.asarray(groups)
         if groups.shape != (len(stage.cov),) or not jnp.issubdtype(groups.dtype, jnp.integer):
-            raise ValueError(f"groups must be {len(stage.cov)} whole numbers, one for each variable")
+            raise ValueError(
+                f"groups must be {len(stage.cov)} whole numbers, one for each variable"
+            )
         count = jnp.shape(lam1)[0] if jnp.ndim(lam1) else int(groups.max()) + 1
     stepper = optimizer or optax.adam(optax.cosine_decay_schedule(LEARNING_RATE, steps))
 
     def solve(logs: Array, start: Array) -> Solution:
-        lams = jnp.exp(symmetrise(logs)).at[groups[:, None], groups].get(mode="fill", wrap_negative_indices=False)
+        lams = (
+            jnp.exp(symmetrise(logs))
+            .at[groups[:, None], groups]
+            .get(mode="fill", wrap_negative_indices=False)
+        )
         return stage.solve(lams, start, None, arguments.MAX_STEPS, width)
 
     def loss(logs: Array, start: Array) -> tuple[Array, Array]:

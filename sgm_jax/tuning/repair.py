@@ -17,7 +17,15 @@ from sgm_jax.solver.penalty import weigh
 from sgm_jax.solver.solution import Report
 from sgm_jax.solver.spectrum import bottom_bound, exceeds, top_eigenvalue
 from sgm_jax.tuning.folds import Sample
-from sgm_jax.tuning.stages import ROUNDING_SHARE, Estimate, Spec, adapt, build_fold, by_fold, last_fold
+from sgm_jax.tuning.stages import (
+    ROUNDING_SHARE,
+    Estimate,
+    Spec,
+    adapt,
+    build_fold,
+    by_fold,
+    last_fold,
+)
 
 SAFE_SHARE = 0.5
 # Above this p the eigendecompositions of (3.1) take too long, and the diagonal is shifted instead.
@@ -47,7 +55,9 @@ def inspect(spec: Spec, prior: Array | None, sample: Sample, estimate: Estimate)
     precision, report = estimate.precision, estimate.last.report
     if isinstance(precision, Columns) and len(sample.scale) > LARGEST_PROJECTED:
         bottom = bottom_bound(precision)
-        return Checked(precision, report, floor, bottom > SAFE_SHARE * floor, bottom > 0, floor - bottom)
+        return Checked(
+            precision, report, floor, bottom > SAFE_SHARE * floor, bottom > 0, floor - bottom
+        )
     precision = densify(precision)
     safe = exceeds(precision, SAFE_SHARE * floor)
     definite = lax.cond(safe, lambda: safe, lambda: exceeds(precision, 0))
@@ -68,8 +78,12 @@ def repair(
 
     whole = last_fold(by_fold(sample))
     cov = as_matrix(build_fold(whole, knobs.ridge, prior).train)
-    penalty = weigh(estimate.last.lam, dense_weights(adapt(estimate.pilot, whole.n, knobs), prior, cov))
+    penalty = weigh(
+        estimate.last.lam, dense_weights(adapt(estimate.pilot, whole.n, knobs), prior, cov)
+    )
     tol = (1 - ROUNDING_SHARE) * knobs.tol
-    precision, report = minimise_definite(cov, penalty, checked.floor, precision, tol, spec.max_steps)
+    precision, report = minimise_definite(
+        cov, penalty, checked.floor, precision, tol, spec.max_steps
+    )
     report = report._replace(steps=checked.report.steps + report.steps)
     return checked._replace(precision=precision, report=report)

@@ -43,7 +43,7 @@ def _between(curve: Curve, place: Array, first: Array) -> Array:
     """A penalty worth trying between the best so far and its neighbours, or NaN.
 
     The first is the least point of the parabola through the three. When p > n the loss falls
-    steadily and then rises like a cliff, which a parabola misreads: then halve the way to the cliff.
+    steadily and then rises like a cliff, which a parabola misreads: then halve the way to it.
     """
     octaves = jnp.log2(curve.lam / curve.lam[place])
     sides = jnp.stack([octaves, -octaves])

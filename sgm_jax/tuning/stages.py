@@ -112,7 +112,13 @@ def by_fold(sample: Sample) -> Sample:
 
 
 def _tune(
-    paths: Any, sample: Sample, knobs: Knobs, spec: Spec, rungs: Array, guide: Array, exhaustive: bool
+    paths: Any,
+    sample: Sample,
+    knobs: Knobs,
+    spec: Spec,
+    rungs: Array,
+    guide: Array,
+    exhaustive: bool,
 ) -> tuple[Any, Tuned]:
     folds, p = len(sample.n), len(sample.scale)
     tight = jnp.full(folds, (1 - ROUNDING_SHARE) * knobs.tol)
@@ -121,7 +127,11 @@ def _tune(
     def solve(states: Any, lam: Array, polish: Array) -> tuple[Any, Report]:
         tols = jnp.where(polish & (jnp.arange(folds) == folds - 1), tight, loose)
         states, reports = _over(
-            spec, lambda path, state, tol: path.solve(state, lam, tol, spec.max_steps), paths, states, tols
+            spec,
+            lambda path, state, tol: path.solve(state, lam, tol, spec.max_steps),
+            paths,
+            states,
+            tols,
         )
         # The other folds only have to be good enough to choose by.
         worst = jnp.max(reports.status)
@@ -162,7 +172,9 @@ def tune_pilot(spec: Spec, prior: Array | None, sample: Sample, knobs: Knobs) ->
     build = spec.method.pilot
     assert build is not None
     paths = _over(
-        spec, lambda fold: build(build_fold(fold, knobs.pilot_ridge, prior), spec.layout), by_fold(sample)
+        spec,
+        lambda fold: build(build_fold(fold, knobs.pilot_ridge, prior), spec.layout),
+        by_fold(sample),
     )
     noise = noise_level(sample.n[-1], len(sample.scale))
     rungs = knobs.lam0
@@ -172,12 +184,16 @@ def tune_pilot(spec: Spec, prior: Array | None, sample: Sample, knobs: Knobs) ->
     exhaustive = rungs is not None
     if rungs is None:
         rungs = ladder.pivot_ladder(_top(last_fold(paths), knobs), noise)
-    states, tuned = _tune(paths, sample, knobs, spec._replace(criterion="loss"), rungs, noise, exhaustive)
+    states, tuned = _tune(
+        paths, sample, knobs, spec._replace(criterion="loss"), rungs, noise, exhaustive
+    )
 
     pilots = _over(spec, lambda path, state: path.estimate(state), paths, states)
     blocks = jnp.int32(0)
     if isinstance(pilots, Columns) and spec.method.scales:
-        blocks = jnp.max(_over(spec, lambda pilot: blocks_needed(mutual_strength(pilot).used), pilots))
+        blocks = jnp.max(
+            _over(spec, lambda pilot: blocks_needed(mutual_strength(pilot).used), pilots)
+        )
     return Pilot(pilots, _guard_rounding(tuned, last_fold(pilots), knobs), blocks)
 
 
@@ -208,7 +224,9 @@ def tune_final(
         rungs = ladder.pivot_ladder(_top(path, knobs), noise, step)
     else:
         rungs = ladder.even_ladder(_top(path, knobs), knobs.power, step)
-    states, tuned = _tune(paths, sample, knobs, spec, rungs, guide, exhaustive=knobs.lam1 is not None)
+    states, tuned = _tune(
+        paths, sample, knobs, spec, rungs, guide, exhaustive=knobs.lam1 is not None
+    )
 
     precision = path.estimate(last_fold(states))
     adaptation = adapt(own_pilot, whole.n, knobs)

@@ -1,0 +1,25 @@
+# Times a warm-started glassoFast path on each matrix of a file, and writes the last estimates.
+# Arguments: the file of float64 matrices, p, the threshold, the cores, then the penalties.
+arguments <- commandArgs(trailingOnly = TRUE)
+file <- arguments[1]
+numbers <- as.numeric(arguments[-1])
+p <- numbers[1]
+covs <- matrix(readBin(file, "double", file.size(file) / 8), p * p)
+loadNamespace("glassoFast") -> ignored
+
+path <- function(member) {
+  cov <- matrix(covs[, member], p)
+  fit <- list(w = diag(p), wi = diag(p))
+  start <- "cold"
+  for (lam in numbers[-(1:3)]) {
+    fit <- glassoFast::glassoFast(
+      cov, lam * (1 - diag(p)), thr = numbers[2], start = start, w.init = fit$w, wi.init = fit$wi
+    )
+    start <- "warm"
+  }
+  fit$wi
+}
+
+seconds <- system.time(fits <- parallel::mclapply(seq_len(ncol(covs)), path, mc.cores = numbers[3]))
+writeBin(unlist(fits), paste0(file, ".out"))
+cat(seconds[["elapsed"]])

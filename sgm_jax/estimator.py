@@ -1,0 +1,160 @@
+"""The scikit-learn estimator."""
+
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from sklearn.covariance import EmpiricalCovariance, log_likelihood
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from sgm_jax.data.cleaning import FEWEST_ROWS
+from sgm_jax.driver.fit import FOLDS, fit
+from sgm_jax.driver.refit import inverse
+from sgm_jax.driver.settings import Compute, Penalties
+from sgm_jax.methods.arguments import MAX_STEPS
+
+if TYPE_CHECKING:
+    import pandas
+
+
+class SimpleGraphMaker(EmpiricalCovariance):
+    """A sparse inverse covariance with tuned penalties, in the place of `GraphicalLassoCV`.
+
+    Args:
+        cv: The `folds` of `sgm_jax.fit`.
+        ranks: Its `transform`, a word that scikit-learn keeps for itself.
+        refit: Report the maximum-likelihood estimate on the selected graph (`Fit.refit`).
+        max_iter: The `max_steps` of `sgm_jax.fit`. The other arguments have its names.
+
+    Attributes:
+        precision_, covariance_: `Fit.precision` and its inverse, or the refit's pair.
+        location_: The columns' means.
+        alpha_: The chosen `lam1`, on the correlation scale.
+        cv_results_: `alphas`, `mean_test_score`, `std_test_score` and `split<k>_test_score`. A
+            score is minus the criterion, so higher is better.
+        n_iter_: The solver's steps.
+        costs_: One pair: the criterion, and the residual of the optimality conditions.
+        fit_: The whole `Fit`.
+
+    >>> rows = np.random.default_rng(0).standard_normal((500, 3)).cumsum(axis=1)
+    >>> print((SimpleGraphMaker().fit(rows).precision_ != 0).astype(int))
+    [[1 1 0]
+     [1 1 1]
+     [0 1 1]]
+    """
+
+    store_precision = True
+
+    def __init__(
+        self,
+        *,
+        method: str = "sgm",
+        lam0: Penalties = None,
+        lam1: Penalties = None,
+        ridge: float | None = None,
+        pilot_ridge: float | None = None,
+        criterion: str = "loss",
+        gamma: float = 0.5,
+        cv: Any = FOLDS,
+        standardize: bool = True,
+        ranks: str | None = None,
+        robust: bool = True,
+        forbidden: Any = None,
+        required: Any = None,
+        penalty_factors: Any = None,
+        refit: bool = False,
+        tol: float = 1e-4,
+        max_iter: int = MAX_STEPS,
+        compute: Compute | None = None,
+    ) -> None:
+        self.method = method
+        self.lam0 = lam0
+        self.lam1 = lam1
+        self.ridge = ridge
+        self.pilot_ridge = pilot_ridge
+        self.criterion = criterion
+        self.gamma = gamma
+        self.cv = cv
+        self.standardize = standardize
+        self.ranks = ranks
+        self.robust = robust
+        self.forbidden = forbidden
+        self.required = required
+        self.penalty_factors = penalty_factors
+        self.refit = refit
+        self.tol = tol
+        self.max_iter = max_iter
+        self.compute = compute
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def fit(self, X: Any, y: Any = None, groups: Any = None) -> Self:
+        """Fit the rows of X. `y` is ignored, and `groups` keeps rows together in the folds."""
+        rows = validate_data(
+            self, X, dtype=float, ensure_all_finite="allow-nan", ensure_min_samples=FEWEST_ROWS
+        )
+        self.fit_ = fitted = fit(
+            X if hasattr(X, "iloc") else rows,
+            method=self.method,
+            lam0=self.lam0,
+            lam1=self.lam1,
+            ridge=self.ridge,
+            pilot_ridge=self.pilot_ridge,
+            criterion=self.criterion,
+            gamma=self.gamma,
+            folds=FOLDS if self.cv is None else self.cv,
+            groups=groups,
+            standardize=self.standardize,
+            transform=self.ranks,
+            robust=self.robust,
+            forbidden=self.forbidden,
+            required=self.required,
+            penalty_factors=self.penalty_factors,
+            tol=self.tol,
+            max_steps=self.max_iter,
+            compute=self.compute,
+        )
+        if self.refit:
+            self.covariance_, self.precision_, _, _ = fitted.refit()
+        else:
+            self.precision_ = fitted.precision
+            self.covariance_ = inverse(self.precision_)
+        self.location_, self.alpha_, self.n_iter_ = (
+            fitted.location,
+            fitted.lam1,
+            max(fitted.steps, 1),
+        )
+        self.costs_ = [(fitted.score, fitted.residual)]
+        curve = fitted.curve1
+        splits = -curve.folds[:, ~np.isnan(curve.folds).all(axis=0)]
+        self.cv_results_ = {
+            "alphas": curve.lam,
+            **{f"split{k}_test_score": scores for k, scores in enumerate(splits.T)},
+            "mean_test_score": -curve.score,
+            "std_test_score": curve.error * np.sqrt(max(splits.shape[1] - 1, 0)),
+        }
+        return self
+
+    def get_precision(self) -> Any:
+        check_is_fitted(self)
+        return self.precision_
+
+    def score(self, X_test: Any, y: Any = None) -> float:
+        """The mean Gaussian log-likelihood of the rows. A missing cell is integrated out."""
+        check_is_fitted(self)
+        rows = validate_data(self, X_test, dtype=float, ensure_all_finite="allow-nan", reset=False)
+        patterns, which = np.unique(~np.isnan(rows), axis=0, return_inverse=True)
+        total = 0.0
+        for number, seen in enumerate(patterns):
+            centred = (rows[which == number] - self.location_)[:, seen]
+            precision = self.precision_ if seen.all() else inverse(self.covariance_[seen][:, seen])
+            total += len(centred) * log_likelihood(centred.T @ centred / len(centred), precision)
+        return float(total / len(rows))
+
+    def edges(self) -> "pandas.DataFrame":
+        """`Fit.edges`, with the features' names."""
+        check_is_fitted(self)
+        return self.fit_.edges()

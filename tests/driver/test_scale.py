@@ -1,0 +1,108 @@
+import os
+import socket
+import subprocess
+import sys
+
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from oracles import N, P, covariance, rows
+
+from bench.conditions import fit_violation
+from sgm_jax import Compute, fit, fit_covariance
+from sgm_jax.driver import devices, plan
+from sgm_jax.driver.settings import Settings
+
+WIDE, HELD_OUT = rows(0, 60, 70), rows(1, 60, 70)
+
+
+def test_the_operators_agree():
+    dense = fit(WIDE, validation=HELD_OUT, compute=Compute("dense"))
+    for solver in ("working-set", "data"):
+        other = fit(WIDE, validation=HELD_OUT, compute=Compute(solver))
+        assert other.converged and fit_violation(other, np.cov(WIDE.T)) <= 1e-4
+        assert (other.lam0, other.lam1) == pytest.approx((dense.lam0, dense.lam1), rel=1e-4)
+        assert_allclose(other.sparse().toarray(), dense.precision, atol=2e-3)
+
+
+def test_a_pattern_that_is_not_enough_is_solved_again_densely():
+    result = fit_covariance(covariance(), N, lam0=0.3, lam1=0, compute=Compute("working-set"))
+    assert result.converged and result.precision.all()
+    assert fit_violation(result, covariance()) <= 1e-4
+
+
+def test_a_large_estimate_is_made_definite_by_a_recorded_shift(monkeypatch):
+    monkeypatch.setattr("sgm_jax.tuning.repair.LARGEST_PROJECTED", 10)
+    rng = np.random.default_rng(0)
+    data = rng.standard_normal((8, 2)) @ rng.standard_normal((2, P)) + 0.3 * rng.standard_normal(
+        (8, P)
+    )
+    result = fit(data, lam0=0.1, lam1=0.1, compute=Compute("data"))
+    lowest = np.linalg.eigvalsh(result.precision * np.outer(result.scale, result.scale))[0]
+    assert result.repaired and result.lift > 0 and result.floor <= lowest < result.floor + 0.2
+
+
+def test_a_wide_table_is_solved_from_its_rows_in_memory_linear_in_p():
+    shapes = [plan.Shape(1, p, 6, 200) for p in (5000, 50_000)]
+    plans = [plan.make_plan(shape, Settings(), Compute(memory=1e11)) for shape in shapes]
+    small, large = (plan.bytes_needed(*pair)[1] for pair in zip(shapes, plans, strict=True))
+    assert not plans[0].form and large == pytest.approx(10 * small)
+
+
+def test_a_job_that_cannot_fit_is_refused_with_its_size():
+    with pytest.raises(ValueError, match=r"p=200000 needs about [\d.e+]+ GB.*method sgm"):
+        fit(np.zeros((4, 200_000)), method="glasso")
+
+
+def test_a_chunk_shrinks_when_the_device_runs_out_of_memory(monkeypatch):
+    covs, launch = np.stack([covariance(seed) for seed in range(8)]), devices.launch
+
+    def cramped(plan, *arguments):
+        if plan.size > 1:
+            raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: out of memory")
+        return launch(plan, *arguments)
+
+    monkeypatch.setattr(devices, "launch", cramped)
+    result = fit_covariance(covs, N, lam0=0.1, lam1=0.01)
+    assert result.converged.all() and max(map(fit_violation, result, covs)) <= 1e-4
+
+
+SHARED_WORK = """
+import sys, jax, numpy as np
+out, *cluster = sys.argv[1:]
+if cluster:
+    jax.distributed.initialize(cluster[0], 2, int(cluster[1]), coordinator_bind_address=cluster[0])
+from sgm_jax import Compute, fit_covariance
+inputs = np.load(out + "/inputs.npz")
+batch = fit_covariance(inputs["covs"], 200, validation=inputs["covs"][::-1])
+one = fit_covariance(inputs["covs"][0], 200, lam0=0.1, lam1=0.01, compute=Compute("working-set"))
+np.savez(f"{out}/{jax.process_index()}.npz", batch=batch.precision, one=one.precision, devices=jax.device_count())
+"""
+
+
+@pytest.mark.parametrize(("processes", "each"), [(1, 4), (2, 1)])
+def test_several_devices_and_processes_give_the_one_device_results(tmp_path, processes, each):
+    covs = np.stack([covariance(seed, p=11) for seed in range(5)])
+    np.savez(tmp_path / "inputs.npz", covs=covs)
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        address = f"127.0.0.1:{server.getsockname()[1]}"
+    environment = {name: value for name, value in os.environ.items() if "proxy" not in name.lower()}
+    environment |= {"JAX_NUM_CPU_DEVICES": str(each), "JAX_PLATFORMS": "cpu"}
+    command = [sys.executable, "-c", SHARED_WORK, tmp_path]
+    workers = [
+        subprocess.Popen(command + [address, str(rank)] * (processes > 1), env=environment)
+        for rank in range(processes)
+    ]
+    try:
+        batch = fit_covariance(covs, N, validation=covs[::-1], compute=Compute(chunk_size=1))
+        one = fit_covariance(covs[0], N, lam0=0.1, lam1=0.01)
+        assert [worker.wait(300) for worker in workers] == [0] * processes
+    finally:
+        for worker in workers:
+            worker.kill()
+    for rank in range(processes):
+        with np.load(tmp_path / f"{rank}.npz") as shared:
+            assert shared["devices"] == processes * each
+            assert_allclose(shared["batch"], batch.precision, atol=1e-5)
+            assert_allclose(shared["one"], one.precision, atol=1e-3)

@@ -1,0 +1,49 @@
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from oracles import rows
+from scipy.stats import norm
+
+from sgm_jax.data import splits
+from sgm_jax.tuning.folds import HELD_OUT, Recipe, from_rows
+
+ROWS = np.exp(rows(n=60, p=5) / 2).round(1)
+ROLES = splits.contiguous(60, 3)
+prepare = jax.jit(from_rows, static_argnums=2)
+
+
+def test_each_fold_is_standardised_by_its_own_training_rows():
+    sample = prepare(ROWS, ROLES, Recipe(robust=False))
+    train, held_out = ROWS[20:], ROWS[:20]
+    scores = (held_out - train.mean(axis=0)) / train.std(axis=0, ddof=1)
+    assert_allclose(sample.train.matrix[0], np.corrcoef(train.T), atol=1e-5)
+    assert_allclose(sample.held_out.matrix[0], scores.T @ scores / 20, atol=1e-5)
+    assert_allclose(sample.train.matrix[-1], np.corrcoef(ROWS.T), atol=1e-5)
+    assert_allclose(sample.share, [1 / 3, 1 / 3, 1 / 3, 0], rtol=1e-6)
+
+
+@pytest.mark.parametrize("transform", ["normal-scores", "spearman", "kendall"])
+def test_transforms_match_pandas_inside_a_fold(transform):
+    train = pd.DataFrame(ROWS[20:])
+    expected = {
+        "normal-scores": np.corrcoef(norm.ppf(train.rank() / 41).T),
+        "spearman": 2 * np.sin(np.pi / 6 * train.corr("spearman")),
+        "kendall": np.sin(np.pi / 2 * train.corr("kendall")),
+    }
+    sample = prepare(ROWS, ROLES, Recipe(transform=transform))
+    assert_allclose(sample.train.matrix[0], expected[transform], atol=1e-5)
+
+
+def test_missing_cells_give_pairwise_correlations():
+    holed = np.where(np.random.default_rng(0).random(ROWS.shape) < 0.1, np.nan, ROWS)
+    sample = prepare(holed, ROLES, Recipe(missing=True))
+    assert_allclose(sample.train.matrix[-1], pd.DataFrame(holed).corr(), atol=0.02)
+
+
+def test_groups_stay_together_and_in_order():
+    roles = splits.contiguous(8, 2, list("zzaabzcc"))
+    assert_array_equal(roles[0] == HELD_OUT, [1, 1, 1, 1, 0, 1, 0, 0])
+    with pytest.raises(ValueError, match="holds out rows that it trains on"):
+        splits.given(4, [([0, 1, 2], [2, 3])])
