@@ -13,7 +13,7 @@ FRAME = pd.DataFrame(rows(), columns=["a$b$", r"$\frac$", "Größe", *"defghijkl
 
 def texts(figure):
     figure.savefig(io.BytesIO())
-    return {text.get_text(): text for text in figure.findobj(Text)}
+    return {text.get_text(): text for text in figure.findobj(Text) if text.get_visible()}
 
 
 def test_names_are_drawn_as_plain_text():

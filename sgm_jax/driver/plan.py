@@ -131,7 +131,7 @@ def make_plan(shape: Shape, settings: Settings, compute: Compute) -> Plan:
         width=width,
         dtype=compute.dtype or ("float64" if settings.tol < FLOAT32_TOL else "float32"),
         vectorise=width is None and (shape.p <= VECTORISE_UP_TO or not on_cpu()),
-        device=devices[0],
+        device=next(device for device in devices if device.process_index == jax.process_index()),
         mesh=Mesh(np.array(devices), ("device",)) if several else None,
         share_columns=share_columns and several,
     )

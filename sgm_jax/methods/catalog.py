@@ -60,7 +60,9 @@ _BOTH = _EITHER._replace(final=partial(neighborhood_path, True))
 METHODS = {
     "sgm": _SGM,
     "sgm-joint": _SGM._replace(
-        pools=True, variants=(Variant(None, (1.0, 2.5)), Variant(1.0, (1.0,)), Variant(4.0, (0.5,)))
+        pools=True,
+        # Strong signals want a small pilot ridge and a high power, and weak ones the reverse.
+        variants=(Variant(None, (1.0, 2.5)), Variant(4.0, (0.125, 0.5)), Variant(16.0, (0.25,))),
     ),
     "glasso": Method(glasso_path),
     "galasso": Method(glasso_path, glasso_pilot_path),

@@ -91,9 +91,8 @@ def solve_glasso(
         tol, max_steps, start: As for `solve_pilot`.
 
     >>> cov = jnp.array([[1.0, 0.5], [0.5, 1.0]])
-    >>> print(jnp.linalg.inv(solve_glasso(cov, 0.1).precision).round(2))
-    [[1.  0.4]
-     [0.4 1. ]]
+    >>> round(float(jnp.linalg.inv(solve_glasso(cov, 0.1).precision)[0, 1]), 3)
+    0.4
     """
     cov = arguments.covariance(cov)
     lam = arguments.scalar("lam", lam, cov)

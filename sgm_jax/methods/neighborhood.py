@@ -10,6 +10,7 @@ from sgm_jax.methods.path import Adaptation, Fold, Layout, Path, as_matrix
 from sgm_jax.methods.pilot import ColumnPath
 from sgm_jax.methods.weights import inverse_power, with_prior
 from sgm_jax.solver.columns import Matrix, densify
+from sgm_jax.solver.hessians import symmetrise
 from sgm_jax.solver.working_set import ColumnLassos, WorkingSet
 
 
@@ -30,7 +31,9 @@ class NeighborhoodPath(ColumnPath):
         errors = jnp.eye(len(cov), dtype=cov.dtype) - densify(super().estimate(state))
         # Row j of a precision matrix is (e_j - coefficients_j) / residual variance_j.
         one = errors / self.problem.cov.quadratic(errors)[:, None]
-        mean = (one + one.T) / 2
+        # One triangle serves both, since fused arithmetic may round mirrored entries differently.
+        mean = symmetrise(one)
+        mean = jnp.triu(mean) + jnp.triu(mean, 1).T
         if self.both:
             return jnp.where((one != 0) & (one.T != 0), mean, 0)
         return mean

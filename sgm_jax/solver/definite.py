@@ -1,8 +1,9 @@
 """A symmetric lasso under the constraint x >= floor * I, by gradient ascent on its multiplier.
 
 For a given multiplier the problem is (2.1) with another linear term, which the FISTA loop solves.
-The constraint binds in few directions, so Barzilai-Borwein steps find the multiplier in 5 to 20
-projections. ADMM's coupling would slow every other direction too.
+The constraint usually binds in few directions, and Barzilai-Borwein steps then find the multiplier
+in 5 to 20 projections. A constraint that binds nearly everywhere is better served by ADMM, which is
+the same iteration with a pull towards the projected point as strong as the step is long.
 """
 
 from typing import NamedTuple
@@ -20,9 +21,11 @@ from sgm_jax.solver.spectrum import shortfall
 
 # Each lasso is solved to this share of the change in its multiplier, in at most this many steps.
 INNER_SHARE, INNER_STEPS = 0.1, 200
-# A pull towards the last point, relative to the variances. It bounds a lasso on a singular matrix,
-# and grows with the multiplier's rank, to steady a constraint that binds in most directions.
-LEAST_ANCHOR = 1e-3
+# The pull during the ascent, relative to the variances. It bounds a lasso on a singular matrix.
+SLIGHT_PULL = 1e-3
+# After this many projections ADMM takes over. Its step doubles or halves when one of its two
+# residuals is this many times the other.
+ASCENT_ROUNDS, IMBALANCE = 40, 10.0
 # The most that the multiplier's step grows in one round.
 GROWTH = 10.0
 # A step may lower the dual objective, but only by what earlier steps gained, which fades by this
@@ -37,6 +40,7 @@ class _Ascent(NamedTuple):
     change: Array  # From `multiplier` to the next one.
     step: Array
     credit: Array
+    rounds: Array
     report: Report
 
 
@@ -54,29 +58,41 @@ def minimise_definite(
 
     def ascend(now: _Ascent) -> _Ascent:
         multiplier = now.multiplier + now.change
-        rank = jnp.nan_to_num(jnp.trace(multiplier) ** 2 / full_inner(multiplier, multiplier))
-        anchor = variance * (LEAST_ANCHOR + (rank / len(cov)) ** 2)
-        hessian = DenseSymmetric(cov + anchor * identity)
-        lasso = Lasso(hessian, identity + multiplier + anchor * now.x, penalty)
+        admm = now.rounds >= ASCENT_ROUNDS
+        pull, projected = (
+            jnp.where(admm, now.step, SLIGHT_PULL * variance),
+            now.x + now.change / now.step,
+        )
+        hessian = DenseSymmetric(cov + pull * identity)
+        lasso = Lasso(hessian, identity + multiplier + pull * projected, penalty)
         aim = jnp.maximum(INNER_SHARE * largest(jnp.abs(now.change)), INNER_SHARE * tol)
         x, steps = descend(lasso, now.x, lasso.gradient(now.x), aim, jnp.int32(INNER_STEPS))
 
         length, response = full_inner(now.change, now.change), full_inner(now.change, x - now.x)
         credit = MEMORY * now.credit + length / now.step - response / 2
         step = jnp.minimum(jnp.where(response > 0, length / response, now.step), GROWTH * now.step)
+        primal, dual = jnp.sqrt(length) / now.step, now.step * jnp.linalg.norm(x - now.x)
+        balance = jnp.where(
+            primal > IMBALANCE * dual, 2, jnp.where(dual > IMBALANCE * primal, 0.5, 1)
+        )
+        step = jnp.where(admm, balance * now.step, step)
         change = step * shortfall(x - multiplier / step, floor) - multiplier
 
         # The projection shows that x + change / step meets the floor. A shift keeps the zeros.
         rounding = rounding_floor(jnp.linalg.norm(x, axis=1))
         lift = jnp.linalg.norm(change) / step + jnp.where(jnp.any(multiplier != 0), rounding, 0)
         error = residual(x + lift * identity, multiplier)
-        noise = rounding_floor(variance * jnp.sum(jnp.abs(x), axis=1))
+        noise = rounding_floor(variance * jnp.sum(jnp.abs(x), axis=1)) * (
+            1 + largest(jnp.abs(multiplier))
+        )
         report = verdict(error, noise, tol, now.report.steps + steps + 1)
-        onward = _Ascent(x, lift, multiplier, change, step, credit, report)
+        onward = _Ascent(x, lift, multiplier, change, step, credit, now.rounds + 1, report)
         back = now._replace(change=zero, step=step, report=now.report._replace(steps=report.steps))
-        return jax.tree.map(lambda a, b: jnp.where(credit < 0, a, b), back, onward)
+        return jax.tree.map(lambda a, b: jnp.where((credit < 0) & ~admm, a, b), back, onward)
 
     x = jnp.where(jnp.isposinf(penalty), 0, x)
-    first = _Ascent(x, 0 * variance, zero, zero, variance, 0 * variance, unstarted(x.dtype))
+    first = _Ascent(
+        x, 0 * variance, zero, zero, variance, 0 * variance, jnp.int32(0), unstarted(x.dtype)
+    )
     last = lax.while_loop(lambda now: can_improve(now.report, max_steps), ascend, first)
     return last.x + last.lift * identity, last.report

@@ -127,7 +127,7 @@ def simulate(
             "methods": list(each),
             "dtype": compute.dtype,
         }
-        checkpoints.open_folder(folder, labels | run | asdict(settings or Settings()))
+        checkpoints.open_folder(folder, asdict(settings or Settings()) | labels | run)
 
     frames, seconds = [], {}
     for method, batcher in batchers.items():

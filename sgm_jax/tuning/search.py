@@ -47,7 +47,8 @@ def _between(curve: Curve, place: Array, first: Array) -> Array:
     """
     octaves = jnp.log2(curve.lam / curve.lam[place])
     sides = jnp.stack([octaves, -octaves])
-    distance = jnp.where(sides > 0, sides, jnp.inf)
+    # A compiled x / x need not be exactly 1.
+    distance = jnp.where(sides > 0.5 / LATTICE, sides, jnp.inf)
     up, down = jnp.min(distance, axis=1)
     above, below = curve.score[jnp.argmin(distance, axis=1)] - curve.score[place]
     vertex = (below * up**2 - above * down**2) / (2 * (above * down + below * up))

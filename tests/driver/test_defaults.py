@@ -99,7 +99,7 @@ def test_an_indefinite_estimate_is_repaired_and_the_repair_recorded():
     data = rng.standard_normal((8, 2)) @ rng.standard_normal((2, P)) + 0.3 * rng.standard_normal(
         (8, P)
     )
-    raw, safe = (fit(data, lam0=0.1, lam1=0.1, repair=repair) for repair in (False, True))
+    raw, safe = (fit(data, lam0=0.3, lam1=0.01, repair=repair) for repair in (False, True))
     assert not raw.definite and not raw.repaired and np.linalg.eigvalsh(raw.precision)[0] < 0
     assert safe.repaired and safe.definite and safe.converged and "raised" in safe.summary()
     assert np.linalg.eigvalsh(safe.precision * np.outer(safe.scale, safe.scale))[0] >= safe.floor

@@ -28,7 +28,7 @@ def test_likelihood_methods_are_optimal_and_tuned_by_likelihood(method):
     assert (
         result.ridge == 0 and glasso_violation(estimate, cov, result.lam1 * result.weights) <= 1e-4
     )
-    assert result.score == pytest.approx(gaussian_loss(estimate, validation), abs=1e-3)
+    assert result.score == pytest.approx(float(gaussian_loss(estimate, validation)), abs=1e-3)
 
 
 def test_dtrace_has_unit_weights():

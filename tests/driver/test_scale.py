@@ -38,7 +38,7 @@ def test_a_large_estimate_is_made_definite_by_a_recorded_shift(monkeypatch):
     data = rng.standard_normal((8, 2)) @ rng.standard_normal((2, P)) + 0.3 * rng.standard_normal(
         (8, P)
     )
-    result = fit(data, lam0=0.1, lam1=0.1, compute=Compute("data"))
+    result = fit(data, lam0=0.3, lam1=0.01, compute=Compute("data"))
     lowest = np.linalg.eigvalsh(result.precision * np.outer(result.scale, result.scale))[0]
     assert result.repaired and result.lift > 0 and result.floor <= lowest < result.floor + 0.2
 
@@ -77,7 +77,8 @@ from sgm_jax import Compute, fit_covariance
 inputs = np.load(out + "/inputs.npz")
 batch = fit_covariance(inputs["covs"], 200, validation=inputs["covs"][::-1])
 one = fit_covariance(inputs["covs"][0], 200, lam0=0.1, lam1=0.01, compute=Compute("working-set"))
-np.savez(f"{out}/{jax.process_index()}.npz", batch=batch.precision, one=one.precision, devices=jax.device_count())
+results = {"batch": batch.precision, "one": one.precision, "devices": jax.device_count()}
+np.savez(f"{out}/{jax.process_index()}.npz", **results)
 """
 
 

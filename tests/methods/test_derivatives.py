@@ -88,7 +88,7 @@ def test_an_infinite_weight_has_a_finite_derivative():
 
 def test_a_failed_solve_gives_nan_to_its_own_member_only():
     def total(lam):
-        return solve_pilot(correlation(), lam, max_steps=4).precision.sum()
+        return solve_pilot(correlation(), lam, max_steps=10).precision.sum()
 
     slopes = jax.vmap(jax.grad(total))(jnp.array([0.8, 0.01]))
     assert np.isfinite(slopes[0]) and np.isnan(slopes[1])

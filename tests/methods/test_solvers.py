@@ -43,9 +43,11 @@ def test_the_residual_is_the_violation_at_the_result(seed, n, lam):
     cov, weights = correlation(seed, n, ridge=0.05), random_weights(seed)
     pilot, final = solve_pilot(cov, lam), solve_sgm(cov, lam, weights)
     assert pilot.converged and final.converged and pilot.precision.dtype == jnp.float32
-    assert pilot_violation(pilot.precision, cov, lam) == pytest.approx(pilot.residual, abs=1e-5)
+    assert pilot_violation(pilot.precision, cov, lam) == pytest.approx(
+        float(pilot.residual), abs=1e-5
+    )
     violation = symmetric_violation(final.precision, cov, lam * weights)
-    assert violation == pytest.approx(final.residual, abs=1e-5)
+    assert violation == pytest.approx(float(final.residual), abs=1e-5)
 
 
 def test_a_grid_of_replicates_by_penalties_matches_single_solves(x64):
