@@ -44,7 +44,7 @@ def _short(name: Hashable) -> str:
 
 
 def _colours(values: Any) -> list[str]:
-    return [POSITIVE if value > 0 else NEGATIVE for value in values]
+    return [POSITIVE if value > 0 else NEGATIVE if value < 0 else "0.5" for value in values]
 
 
 def _one(fit: Fit) -> Fit:
@@ -55,7 +55,7 @@ def _one(fit: Fit) -> Fit:
 
 def _layout(graph: nx.Graph) -> dict[int, Any]:
     """A force layout, spread so that outlying components do not squeeze the rest."""
-    places = nx.spring_layout(graph, seed=0, iterations=60, k=1.5 / math.sqrt(max(len(graph), 1)))
+    places = nx.spring_layout(graph, seed=0, iterations=100)
     points = np.array(list(places.values())).reshape(-1, 2)
     radius = np.linalg.norm(points, axis=1)
     even = np.sqrt((np.argsort(np.argsort(radius)) + 0.5) / max(len(points), 1))
@@ -75,7 +75,7 @@ def network(fit: Fit, groups: Sequence[Hashable] | None = None) -> Figure:
     ):
         if len(graph) + (i not in graph) + (j not in graph) > MOST_NODES:
             break
-        graph.add_edge(i, j, weight=abs(weight / value[0]))
+        graph.add_edge(i, j, weight=abs(weight / value[0]) ** 0.5)
     shown, places = graph.number_of_edges(), _layout(graph)
 
     figure = _figure(8, 8)
@@ -121,7 +121,7 @@ def network(fit: Fit, groups: Sequence[Hashable] | None = None) -> Figure:
             bbox=box,
             parse_math=False,
         )
-    legend = figure.legend(handles, labels, loc="outside lower center", ncols=4, frameon=False)
+    legend = figure.legend(handles, labels, loc="outside lower center", ncols=3, frameon=False)
     for text in legend.get_texts():
         text.set_parse_math(False)
     part = f"{total:,} edges" if shown == total else f"the {shown:,} strongest of {total:,} edges"
@@ -163,7 +163,11 @@ def heatmap(fit: Fit, cluster: bool | None = None) -> Figure:
 def _mark_choice(axes: Axes, name: str, lam: float) -> None:
     axes.axvline(lam, color="0.3", linestyle="--", label=f"chosen: {lam:.3g}")
     axes.set(xscale="log", xlabel=name)
-    axes.tick_params(which="minor", labelbottom=False)
+    low, high = axes.get_xlim()
+    if high < 30 * low:
+        ticks = np.geomspace(low, high, 5)
+        axes.set_xticks(ticks, [f"{tick:.2g}" for tick in ticks])
+        axes.set_xticks([], minor=True)
     axes.legend(frameon=False)
 
 
@@ -218,8 +222,9 @@ def path(fit: Fit, points: int = 24) -> Figure:
         LineCollection(curves, colors=_colours(lines.sum(axis=1)), alpha=alpha, linewidths=1)
     )
     axes.set_ylabel("partial correlation")
+    axes.set(xscale="log", xlim=(lams[-1], lams[0]))
+    axes.autoscale_view(scalex=False)
     _mark_choice(axes, "lam1", fit.lam1)
-    axes.autoscale_view()
     return figure
 
 

@@ -51,8 +51,7 @@ def fetch(tree: Any) -> Any:
     return multihost_utils.process_allgather(tree, tiled=True)
 
 
-@partial(jax.jit, static_argnums=(0, 1, 2, 3))
-def _run(
+def _over_members(
     kernel: Callable[..., Any],
     static: Hashable,
     mesh: Mesh | None,
@@ -87,6 +86,12 @@ def _run(
     )(shared, active, members)
 
 
+_run = jax.jit(_over_members, static_argnums=(0, 1, 2, 3))
+# JAX 0.10's older CPU code generator compiles twice as fast, into code that is a tenth slower.
+_QUICK = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else None
+_run_once = jax.jit(_over_members, static_argnums=(0, 1, 2, 3), compiler_options=_QUICK)
+
+
 def launch(
     plan: Plan,
     kernel: Callable[..., Any],
@@ -96,7 +101,8 @@ def launch(
     *members: Any,
 ) -> Any:
     """`kernel(static, shared, *member)` for each member. Inactive members' results mean nothing."""
-    return _run(kernel, static, _sharing(plan), in_turn(plan), shared, place(plan, active), members)
+    run = _run_once if plan.brief and _QUICK else _run
+    return run(kernel, static, _sharing(plan), in_turn(plan), shared, place(plan, active), members)
 
 
 @jax.jit

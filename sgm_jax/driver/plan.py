@@ -21,6 +21,7 @@ LARGEST_FORMED = math.isqrt(2**31 - 1)
 FIRST_WIDTH = 256
 # Up to this p, one solve is too small to keep a core busy, and a replicate's folds go together.
 VECTORISE_UP_TO = 24
+BRIEF_UP_TO = 1000
 # A tolerance below this is out of float32's reach.
 FLOAT32_TOL = 1e-5
 # The share of a device's memory that a job plans for.
@@ -52,6 +53,7 @@ class Plan:
         width: The slots of a working set, or None to solve densely.
         mesh: The devices, if there are several.
         share_columns: The devices share each replicate's columns, not the replicates.
+        brief: The job takes less time to run on a CPU than to compile.
         threads: How many chunks run at once.
         size: The members of a chunk, padding included.
     """
@@ -63,6 +65,7 @@ class Plan:
     device: jax.Device
     mesh: Mesh | None
     share_columns: bool
+    brief: bool
     threads: int = 1
     size: int = 1
 
@@ -134,6 +137,7 @@ def make_plan(shape: Shape, settings: Settings, compute: Compute) -> Plan:
         device=next(device for device in devices if device.process_index == jax.process_index()),
         mesh=Mesh(np.array(devices), ("device",)) if several else None,
         share_columns=share_columns and several,
+        brief=on_cpu() and shape.replicates == 1 and shape.p <= BRIEF_UP_TO,
     )
     return resize(plan, shape, compute)
 

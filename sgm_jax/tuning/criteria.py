@@ -56,13 +56,15 @@ def instability(precisions: Array) -> Array:
 
 
 def temper(losses: Array, variances: Array, cap: Array) -> Array:
-    """Sum the columns' D-trace losses, with each growing only logarithmically beyond `-cap`.
+    """Sum the columns' D-trace losses, so that none of them chooses the penalty for all.
 
-    A column's loss is about half its diagonal precision. That of a near duplicate is thousands of
-    times the others', and would choose the penalty for all of them.
+    A column's loss is about minus half its diagonal precision. That of a near duplicate is thousands
+    of times the others', so beyond `-cap` it counts logarithmically. In a fold where the likeness
+    breaks down it is as large and positive, so it counts as at most `cap`.
     """
     depth = -losses * variances / cap
-    return jnp.sum(jnp.where(depth > 1, losses * (1 + jnp.log(depth)) / depth, losses))
+    bounded = jnp.minimum(losses, cap / variances)
+    return jnp.sum(jnp.where(depth > 1, losses * (1 + jnp.log(depth)) / depth, bounded))
 
 
 def pool(losses: Array, share: Array) -> tuple[Array, Array, Array]:

@@ -142,7 +142,7 @@ def _tune(
 
     def loss(path: Path, state: Any, variances: Array) -> Array:
         losses = path.loss(state)
-        return temper(losses, variances, knobs.cap) if losses.ndim else losses
+        return temper(losses, variances, knobs.cap) if spec.method.dtrace else jnp.sum(losses)
 
     def score(states: Any) -> tuple[Array, Array, Array]:
         if spec.criterion in ("loss", "one-se"):
