@@ -22,14 +22,12 @@ class Facts(NamedTuple):
 
     Attributes:
         location, scale: What was subtracted from each column, and what it was divided by.
-        dependent: Some columns are exactly dependent.
     """
 
     n: float
     location: Floats
     scale: Floats
     missing: int = 0
-    dependent: bool = False
     notes: tuple[str, ...] = ()
 
 
@@ -122,7 +120,7 @@ def clean_rows(
     rows = (rows - location) / scale
     rows[:, constant] = 0
     rows[~usable] = 0
-    return rows, usable, Facts(n, location, scale, missing, bool(dependent), (*notes, *dependent))
+    return rows, usable, Facts(n, location, scale, missing, (*notes, *dependent))
 
 
 def _check_covariance(what: str, matrix: Any, names: Sequence[Hashable]) -> Floats:
@@ -176,4 +174,4 @@ def clean_covariances(
         train, held_out = (m * np.outer(deviation, deviation) for m in (train, held_out))
     scale = deviation if standardize else np.ones(len(names))
     notes = (*_constant_note(constant, names), *dependent)
-    return train, held_out, Facts(n, np.zeros(len(names)), scale, 0, bool(dependent), notes)
+    return train, held_out, Facts(n, np.zeros(len(names)), scale, 0, notes)

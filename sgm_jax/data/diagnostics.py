@@ -11,7 +11,7 @@ from sgm_jax.data.inputs import Floats, listed
 # 0.67 out), and it alone holds this share of the typical column's variance.
 WILD_DISTANCE, WILD_SHARE = 6.0, 0.02
 # More wild rows than this share are a part of the data, and fewer rows than this cannot tell.
-MOST_WILD, FEWEST_ROWS = 0.05, 20
+MOST_WILD, FEWEST_TO_JUDGE = 0.05, 20
 # The interquartile range of a standard Gaussian.
 GAUSSIAN_QUARTILES = 1.349
 # A Gaussian column's kurtosis is 3, and passes this in about one sample in a million.
@@ -26,7 +26,7 @@ def wild_rows(scores: Floats) -> NDArray[np.intp]:
     squares = np.nan_to_num(scores**2)
     # The second test is cheap, and the first needs a sort.
     suspects = np.flatnonzero(np.mean(squares > max(WILD_SHARE * n, 4), axis=1) >= 0.5)
-    if n < FEWEST_ROWS or p < 2 or len(suspects) == 0:
+    if n < FEWEST_TO_JUDGE or p < 2 or len(suspects) == 0:
         return suspects[:0]
     low, middle, high = np.nanpercentile(scores, [25, 50, 75], axis=0)
     far = np.abs(scores[suspects] - middle) * GAUSSIAN_QUARTILES > WILD_DISTANCE * (high - low)

@@ -8,6 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
+# The arguments whose rows are variables too.
+SQUARE = ("forbidden", "required", "penalty_factors")
 
 
 class Batch(NamedTuple):
@@ -22,6 +24,10 @@ class Batch(NamedTuple):
     p: int
     names: list[Hashable] | None
     single: bool
+
+    @property
+    def labels(self) -> list[Hashable]:
+        return self.names or list(range(self.p))
 
 
 def _is_frame(value: Any) -> bool:
@@ -71,8 +77,10 @@ def _aligned(what: str, table: Any, names: list[Hashable] | None) -> NDArray[Any
             f"the columns of {what} differ: {listed(sorted(set(own) ^ set(names), key=str))}"
         )
     order = [own.index(name) for name in names]
-    square = _is_frame(table) and list(table.index) == own
-    return values[np.ix_(order, order)] if square else values[:, order]
+    square = what in SQUARE or (_is_frame(table) and list(table.index) == own)
+    return (
+        values[np.ix_(order, order)] if square and len(values) == len(order) else values[:, order]
+    )
 
 
 def as_batch(what: str, value: Any, names: list[Hashable] | None = None) -> Batch:

@@ -11,6 +11,7 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
+from sgm_jax.driver.devices import core_for_each_chunk
 from sgm_jax.driver.plan import Plan, Shape, make_plan, resize, sharpen, widen
 from sgm_jax.driver.progress import progress_bar
 from sgm_jax.driver.settings import Compute, Settings
@@ -55,7 +56,10 @@ class Batcher(Generic[R]):
         running: deque[tuple[Members, Future[list[R]]]] = deque()
         pool = ThreadPoolExecutor(threads)
         try:
-            with progress_bar(self.settings.method, total, self.compute.progress) as advance:
+            with (
+                progress_bar(self.settings.method, total, self.compute.progress) as advance,
+                core_for_each_chunk(self.plan),
+            ):
                 while waiting or running:
                     while waiting and len(running) < 2 * threads:
                         part = waiting.popleft()
@@ -81,8 +85,9 @@ class Batcher(Generic[R]):
             smallest = 1 if plan.mesh is None or plan.share_columns else plan.mesh.size
             if "RESOURCE_EXHAUSTED" not in str(error) or plan.size == smallest:
                 raise
-            self.plan = replace(self.plan, size=min(self.plan.size, plan.size // 2))
-            return self._solve(replace(plan, size=max(smallest, plan.size // 2)), members)
+            size = smallest * (plan.size // smallest // 2)
+            self.plan = replace(self.plan, size=min(self.plan.size, size))
+            return self._solve(replace(plan, size=size), members)
 
         status = np.array([record.status for record in records])
         narrow = status == Status.TOO_NARROW
@@ -105,6 +110,7 @@ class Batcher(Generic[R]):
         try:
             # A CPU gains nothing from a chunk, and a single shape is compiled once.
             replicates = 1 if plan.device.platform == "cpu" else replicates
-            return resize(plan, self.shape._replace(replicates=replicates), self.compute)
+            sized = resize(plan, self.shape._replace(replicates=replicates), self.compute)
+            return replace(sized, threads=plan.threads)
         except ValueError:
             return None

@@ -26,9 +26,9 @@ from sgm_jax.tuning.stages import Estimate, Knobs, Pilot, Spec, tune_final, tune
 Mask = NDArray[np.bool_]
 
 # Smaller ridges are tried, in turn, only while the last one shrank the estimate by this much. On
-# the paper's models it shrinks it by less than 0.04.
+# the paper's models it shrinks it by less than 0.02.
 SMALLER_RIDGES = (0.007, 0.001)
-FELT_SHRINKAGE = 0.05
+FELT_SHRINKAGE = 0.03
 
 
 class Outcome(NamedTuple):
@@ -79,13 +79,8 @@ class Chunk:
             return self.settings.ridge
         return PAPER_RIDGE if self.settings.estimator.ridge else 0.0
 
-    def solve(self, dependent: Mask | bool = False, log_units: Any = 0.0) -> Outcome:
-        """Tune, check and repair.
-
-        Args:
-            dependent: Members with exactly dependent columns. They have no best ridge.
-            log_units: The logarithms of what the host has divided the columns by.
-        """
+    def solve(self, log_units: Any = 0.0) -> Outcome:
+        """Tune, check and repair. The host has divided the columns by `exp(log_units)`."""
         settings, method = self.settings, self.settings.estimator
         leader = self._best_variant(self.first_ridge)
         if (
@@ -94,7 +89,7 @@ class Chunk:
             and settings.tunes
             and settings.criterion != "stars"
         ):
-            leader = self._lower_ridge(leader, self.active & ~np.asarray(dependent))
+            leader = self._lower_ridge(leader, self.active)
         outcome = self._make_definite(leader)
         if not method.pools:
             return outcome

@@ -1,7 +1,9 @@
-"""The only places where the host and the devices meet: `place`, `launch` and `fetch`."""
+"""How a chunk gets to the devices and back: `place`, `launch` and `fetch`."""
 
 from collections.abc import Callable, Hashable
-from functools import partial
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache, partial
+from importlib import import_module
 from typing import Any
 
 import jax
@@ -10,6 +12,7 @@ import numpy as np
 from jax import Array, lax
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from threadpoolctl import ThreadpoolController
 
 from sgm_jax.driver.plan import Plan
 from sgm_jax.solver.tiles import on_cpu
@@ -86,10 +89,29 @@ def _over_members(
     )(shared, active, members)
 
 
-_run = jax.jit(_over_members, static_argnums=(0, 1, 2, 3))
-# JAX 0.10's older CPU code generator compiles twice as fast, into code that is a tenth slower.
-_QUICK = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else None
-_run_once = jax.jit(_over_members, static_argnums=(0, 1, 2, 3), compiler_options=_QUICK)
+@cache
+def _compiled(brief: bool, one_core: bool) -> Any:
+    options: dict[str, Any] = {}
+    if brief and jax.__version_info__ < (0, 11):
+        # The older CPU code generator compiles twice as fast, into code that is a tenth slower.
+        options["xla_cpu_use_fusion_emitters"] = False
+    if one_core:
+        # Every core has a chunk of its own, so sharing out an operation would only add waiting.
+        options["xla_cpu_multi_thread_eigen"] = False
+        options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
+    return jax.jit(_over_members, static_argnums=(0, 1, 2, 3), compiler_options=options)
+
+
+@cache
+def _linear_algebra() -> ThreadpoolController:
+    # JAX takes LAPACK from SciPy, which must be loaded to be found.
+    import_module("scipy.linalg")
+    return ThreadpoolController()
+
+
+def core_for_each_chunk(plan: Plan) -> AbstractContextManager[Any]:
+    """Keep BLAS from spinning on the cores that other chunks are using."""
+    return _linear_algebra().limit(limits=1, user_api="blas") if plan.threads > 1 else nullcontext()
 
 
 def launch(
@@ -101,7 +123,7 @@ def launch(
     *members: Any,
 ) -> Any:
     """`kernel(static, shared, *member)` for each member. Inactive members' results mean nothing."""
-    run = _run_once if plan.brief and _QUICK else _run
+    run = _compiled(plan.brief, on_cpu() and plan.threads > 1)
     return run(kernel, static, _sharing(plan), in_turn(plan), shared, place(plan, active), members)
 
 

@@ -19,7 +19,7 @@ from sgm_jax.methods.arguments import MAX_STEPS
 
 FOLDS = 5
 # Kendall's tau compares all pairs of rows, at a cost of (n p)^2.
-MOST_KENDALL_CELLS = 1_000_000
+MOST_KENDALL_CELLS = 200_000
 
 
 def fit(
@@ -107,7 +107,7 @@ def fit(
         seed=seed,
     )
     batch = as_batch("data", data)
-    names = batch.names or list(range(batch.p))
+    names = batch.labels
     held_out = None if validation is None else as_companion("validation", validation, batch).members
     if held_out is not None and groups is not None:
         raise ValueError("groups make folds, which validation rows replace; pass only one")
@@ -133,7 +133,14 @@ def fit(
     if transform == "kendall" and max(lengths) * batch.p > MOST_KENDALL_CELLS:
         raise ValueError(f'kendall takes at most {MOST_KENDALL_CELLS:,} cells; use "spearman"')
     has_prior = any(given is not None for given in (forbidden, required, penalty_factors))
-    shape = Shape(count, batch.p, len(split(int(np.argmax(lengths)))), max(lengths), has_prior)
+    shape = Shape(
+        count,
+        batch.p,
+        max(map(len, batch.members)),
+        len(split(int(np.argmax(lengths)))),
+        max(lengths),
+        has_prior,
+    )
     source = Rows(shape, names, settings, tables, split)
     return _run(source, batch, settings, (forbidden, required, penalty_factors), compute)
 
@@ -228,8 +235,14 @@ def fit_matrices(
         raise ValueError(f"too few rows: n is {n}, and at least 2 are needed")
 
     source = Covariances(
-        Shape(count, batch.p, folds=1, has_prior=any(given is not None for given in knowledge)),
-        batch.names or list(range(batch.p)),
+        Shape(
+            count,
+            batch.p,
+            rows.max(),
+            folds=1,
+            has_prior=any(given is not None for given in knowledge),
+        ),
+        batch.labels,
         settings,
         lambda member: (batch.members[member], None if held_out is None else held_out[member]),
         np.broadcast_to(rows.astype(float), count),
@@ -275,7 +288,7 @@ def _run(
         raise ValueError(f"{settings.method} has no weights, so it takes no prior on the edges")
     # A job that is too large is refused before the prior is formed.
     make_plan(source.shape, settings, compute)
-    names = batch.names or list(range(batch.p))
+    names = batch.labels
     prior = make_prior(names, *knowledge)
     members = Batcher(FitJob(source, settings, prior), source.shape, settings, compute).records()
     alert(members, batch.single)

@@ -14,6 +14,10 @@ from sgm_jax.solver.covariance import DenseCovariance
 from sgm_jax.solver.solution import Status
 from sgm_jax.tuning.criteria import Curve
 
+BLOCKED = (
+    "smaller penalties gave estimates that could not be scored, so the graph may be too sparse"
+)
+
 
 class Triplets(NamedTuple):
     """The nonzero entries of a matrix."""
@@ -72,6 +76,13 @@ def _tried(curve: Any) -> Curve:
     return Curve(*(part[order] for part in curve))
 
 
+def _blocked(curve: Any) -> bool:
+    """Whether the score was still falling where the estimates turned indefinite."""
+    return len(curve.lam) > 1 and bool(
+        np.isinf(curve.score[curve.score.argmin() + 1 :]).all() & np.isinf(curve.score[-1])
+    )
+
+
 @jax.jit
 def _last_folds(matrices: jax.Array) -> jax.Array:
     return matrices[:, -1]
@@ -125,6 +136,8 @@ def collect(chunk: Chunk, outcome: Outcome, facts: dict[int, Facts]) -> dict[int
                 steps=member.steps + int(first.report.steps),
                 residual=max(member.residual, float(first.report.residual)),
             )
+        if _blocked(member.curve1):
+            member = member._replace(notes=(*member.notes, BLOCKED))
         members[place] = member
     return members
 

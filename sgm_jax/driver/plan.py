@@ -3,6 +3,7 @@
 import math
 import os
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import NamedTuple
 
 import jax
@@ -18,7 +19,8 @@ DENSE_UP_TO_ON_CPU, DENSE_UP_TO_ON_ACCELERATOR = 160, 1500
 FORM_UP_TO = 2500
 # A block's position in a p x p matrix is an int32.
 LARGEST_FORMED = math.isqrt(2**31 - 1)
-FIRST_WIDTH = 256
+# A tuned column has fewer entries than the sample has rows, and seldom more than the second number.
+NARROW, WIDE = 128, 256
 # Up to this p, one solve is too small to keep a core busy, and a replicate's folds go together.
 VECTORISE_UP_TO = 24
 BRIEF_UP_TO = 1000
@@ -26,6 +28,7 @@ BRIEF_UP_TO = 1000
 FLOAT32_TOL = 1e-5
 # The share of a device's memory that a job plans for.
 MEMORY_SHARE = 0.7
+CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 # A CPU solves a chunk's members in turn, so a larger chunk than this saves nothing.
 CPU_CHUNK_BYTES = 2**26
 
@@ -34,11 +37,13 @@ class Shape(NamedTuple):
     """The size of a job.
 
     Attributes:
-        rows: The rows of its largest replicate, or 0 if it has only covariances.
+        n: The most rows that a replicate trains on.
+        rows: The most that it holds, validation rows included; 0 if it has only covariances.
     """
 
     replicates: int
     p: int
+    n: float
     folds: int
     rows: int = 0
     has_prior: bool = False
@@ -77,7 +82,9 @@ def _capacity(compute: Compute, device: jax.Device) -> float:
         return MEMORY_SHARE * limit
     if not hasattr(os, "sysconf"):
         return math.inf
-    return MEMORY_SHARE * os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    granted = CONTAINER_LIMIT.read_text().strip() if CONTAINER_LIMIT.exists() else ""
+    return MEMORY_SHARE * (min(memory, int(granted)) if granted.isdigit() else memory)
 
 
 def _cores() -> int:
@@ -124,7 +131,7 @@ def _solver(shape: Shape, settings: Settings, compute: Compute) -> str:
 def make_plan(shape: Shape, settings: Settings, compute: Compute) -> Plan:
     solver = _solver(shape, settings, compute)
     devices = list(compute.devices or jax.devices())
-    width = None if solver == "dense" else min(FIRST_WIDTH, shape.p)
+    width = None if solver == "dense" else min(NARROW if shape.n <= NARROW else WIDE, shape.p)
     share_columns = width is not None and shape.replicates < len(devices)
     several = len(devices) > 1 and (
         shape.replicates > 1 or share_columns or jax.process_count() > 1
@@ -178,11 +185,7 @@ def widen(plan: Plan, p: int) -> Plan | None:
         return None
     if plan.form and (p <= 4 * plan.width or p <= FORM_UP_TO):
         return replace(plan, width=None, share_columns=False)
-    return (
-        replace(plan, width=min(2 * plan.width, p))
-        if plan.width < min(p, 4 * FIRST_WIDTH)
-        else None
-    )
+    return replace(plan, width=min(2 * plan.width, p)) if plan.width < min(p, 4 * WIDE) else None
 
 
 def sharpen(plan: Plan, compute: Compute) -> Plan | None:

@@ -114,8 +114,8 @@ def bootstrap(
         fitted: The fit of `data` whose settings and prior to use. By default, `fit(data)`.
         block: Draw runs of this many rows. For a time series, make it longer than its memory.
         subsample: Draw this share of the rows without replacement.
-        retune: Tune each resample anew, with all copies of a row in one fold. Otherwise the
-            penalties and the ridge stay those of `fitted`.
+        retune: Tune each resample anew, over five folds with all copies of a row in one.
+            Otherwise the penalties and the ridge stay those of `fitted`.
 
     >>> rows = np.random.default_rng(0).standard_normal((500, 3)).cumsum(axis=1)
     >>> bootstrap(rows, draws=20).edges().frequency[:2].tolist()
@@ -147,7 +147,7 @@ def bootstrap(
         rows = rows_of(member)
         return split_rows(rows, settings, FOLDS, groups=rows)
 
-    shape = Shape(draws, batch.p, len(split(0)), size, whole.prior is not None)
+    shape = Shape(draws, batch.p, size, len(split(0)), size, whole.prior is not None)
     source = Rows(
         shape, whole.names, settings, lambda member: (table[rows_of(member)], None), split
     )

@@ -38,7 +38,7 @@ def _require_size(name: str, value: Any, positive: bool = False) -> None:
 
 @dataclass(frozen=True)
 class Settings:
-    """Everything that decides an estimate, besides the data. `fit` documents each field."""
+    """What decides an estimate, besides the data, the folds and a prior. `fit` documents it."""
 
     method: str = "sgm"
     lam0: Penalties = None
@@ -67,6 +67,9 @@ class Settings:
             _require_size(name, getattr(self, name))
         for name in ("power", "offset", "tol"):
             _require_size(name, getattr(self, name), positive=True)
+        for name in ("ridge", "pilot_ridge", "gamma", "power", "offset", "tol"):
+            if (value := getattr(self, name)) is not None:
+                object.__setattr__(self, name, float(value))
         for name in ("lam0", "lam1"):
             if (value := getattr(self, name)) is not None:
                 lams = np.asarray(value, float)
@@ -105,7 +108,7 @@ class Settings:
 
 @dataclass(frozen=True)
 class Compute:
-    """How to compute. None of it changes a result beyond the tolerance.
+    """How to compute. This changes no result beyond the tolerance, but see `docs/scale.md`.
 
     Attributes:
         solver: "dense", "working-set", or "data", which never forms a p x p array. By default,

@@ -74,6 +74,10 @@ class Rows:
         roles = np.where(usable, self.split(member), UNUSED).astype(np.int8)
         if (fewest := np.sum(roles == TRAIN, axis=1).min()) < 2:
             raise ValueError(f"too few rows: a fold has {fewest} to train on, and needs at least 2")
+        if idle := self.shape.folds - len(roles):
+            if idle < 0:
+                raise ValueError(f"it has more splits than the longest replicate, {len(roles) - 1}")
+            roles = np.pad(roles, ((0, idle), (0, 0)), mode="edge")
         if spare := self.shape.rows - len(rows):
             rows, roles = np.pad(rows, ((0, spare), (0, 0))), np.pad(roles, ((0, 0), (0, spare)))
         return (rows, roles), facts
@@ -129,11 +133,11 @@ class FitJob:
     def _solve(
         self, plan: Plan, members: Members, stacked: list[NDArray[Any]], facts: dict[int, Facts]
     ) -> dict[int, Member]:
-        active, dependent = np.zeros((2, plan.size), bool)
+        active = np.zeros(plan.size, bool)
         log_units = np.zeros((plan.size, self.source.shape.p))
         for place, known in facts.items():
             log_units[place] = np.log(known.scale)
-            active[place], dependent[place] = True, known.dependent
+            active[place] = True
         if not devices.in_turn(plan):
             # Under `vmap` an idle member is solved too, so it must be harmless.
             for buffer in stacked:
@@ -150,7 +154,7 @@ class FitJob:
                 facts[place] = facts[place]._replace(notes=(*facts[place].notes, INDEFINITE))
         prior = devices.place(plan, self.prior, shared=True)
         chunk = Chunk(self.settings, plan, sample, members, active, prior)
-        return collect(chunk, chunk.solve(dependent, log_units), facts)
+        return collect(chunk, chunk.solve(log_units), facts)
 
 
 def _buffer(plan: Plan, like: NDArray[Any]) -> NDArray[Any]:

@@ -169,7 +169,7 @@ def solve_sgm(
     if width is not None:
         lasso, dense = lax.stop_gradient((full.lasso(lam), densify(path.estimate(x))))
         residual = largest(violation(dense, lasso.gradient(dense), lasso.penalty))
-        outside = (residual > tol) & (residual > 2 * report.residual)
+        outside = (residual > tol) & (report.status == Status.CONVERGED.value)
         report = flag(report._replace(residual=residual), outside, Status.TOO_NARROW)
     x = attach(path.lasso(lam), x, report.status == Status.CONVERGED.value)
     return arguments.solution(densify(path.estimate(x)), report, valid)

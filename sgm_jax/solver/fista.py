@@ -143,7 +143,12 @@ def minimise(problem: Lasso, x: Array, tol: Array, max_steps: int) -> tuple[Arra
         gradient = problem.gradient(x)
         residual = largest(violation(x, gradient, problem.penalty))
         floor = rounding_floor(problem.hessian.diagonal * x)
-        return x, gradient, floor, verdict(residual, floor, tol, report.steps + steps)
+        return (
+            x,
+            gradient,
+            floor,
+            verdict(residual, floor, tol, report.steps + jnp.maximum(steps, 1)),
+        )
 
     start = x, problem.gradient(x), jnp.zeros((), x.dtype), unstarted(x.dtype)
     x, _, _, report = lax.while_loop(lambda state: can_improve(state[3], max_steps), run, start)

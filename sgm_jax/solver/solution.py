@@ -27,7 +27,7 @@ _ADVICE = {
     Status.CONVERGED: "the optimality conditions hold to the tolerance",
     Status.ROUNDING: "rounding error exceeds the tolerance; use float64 or a larger tol",
     Status.STEP_LIMIT: "the step limit was reached; raise max_steps, the ridge or the penalty",
-    Status.TOO_NARROW: "a column needs more entries than the working set holds; raise width",
+    Status.TOO_NARROW: "a column needs more entries than its working set has; raise lam or width",
     Status.DIVERGED: "the objective is unbounded below; raise the ridge or the penalty",
     Status.INVALID: "the input is not finite, or a penalty or a variance is negative",
 }

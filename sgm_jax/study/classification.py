@@ -110,7 +110,7 @@ def classify(
     *,
     screen: int | None = None,
     positive: Hashable | None = None,
-    methods: str | Sequence[str] = "sgm",
+    methods: str | Sequence[str] | None = None,
     splits: int = 100,
     seed: int = 0,
     settings: Settings | None = None,

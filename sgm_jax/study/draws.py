@@ -22,6 +22,7 @@ from sgm_jax.tuning.folds import Sample, from_covariances
 # One of the paper's models, a precision matrix, or a function that draws one.
 Model = int | Floats | Callable[[np.random.Generator], Floats]
 LARGEST_SEED = 2**31 - 1
+FINGERPRINTED = 4
 
 
 def _draw(
@@ -86,12 +87,19 @@ class Draws:
             return _checked(self.model(np.random.default_rng([self.seed, index])))
         return np.asarray(self.model)
 
+    def _truth_or_nan(self, index: int) -> Floats:
+        try:
+            return self.truth(index).reshape(self.p, self.p)
+        except ValueError:
+            return np.full((self.p, self.p), np.nan)
+
     @property
     def name(self) -> str:
-        """The model's number, or a fingerprint of its first matrix."""
+        """The model's number, or a fingerprint of its first matrices."""
         if isinstance(self.model, int):
             return str(self.model)
-        return f"custom-{hashlib.sha256(self.truth(0).tobytes()).hexdigest()[:8]}"
+        first = np.stack([self._truth_or_nan(index) for index in range(FINGERPRINTED)])
+        return f"custom-{hashlib.sha256(first.tobytes()).hexdigest()[:8]}"
 
     def chunk(
         self, settings: Settings, plan: Plan, members: Members, active: Mask
@@ -99,7 +107,11 @@ class Draws:
         """The members' samples, and their true precision matrices."""
         number = self.model if isinstance(self.model, int) else None
         common = self.model if isinstance(self.model, np.ndarray) else None
-        own = np.stack([self.truth(int(i)) for i in members]) if callable(self.model) else None
+        own = (
+            np.stack([self._truth_or_nan(int(i)) for i in members])
+            if callable(self.model)
+            else None
+        )
         shared = devices.place(plan, (np.int32(self.seed), common), shared=True)
         each = devices.place(plan, (members.astype(np.int32), own))
         static = number, self.n, self.p, settings.standardize

@@ -70,7 +70,7 @@ def recovery_curve(
     sizes: Sequence[int],
     p: int | None = None,
     *,
-    methods: str | Sequence[str] = "sgm",
+    methods: str | Sequence[str] | None = None,
     replicates: int = 100,
     seed: int = 0,
     settings: Settings | None = None,
@@ -86,9 +86,11 @@ def recovery_curve(
     require_count("replicates", replicates)
     rows = []
     for method, own in settings_for(methods, settings).items():
+        if len(own.estimator.variants) > 1:
+            raise ValueError(f"{method} chooses among several paths, so it has no recovery curve")
         for n in sizes:
             draws = Draws.of(model, n, p, seed)
-            shape = Shape(replicates, draws.p, folds=1)
+            shape = Shape(replicates, draws.p, n, folds=1)
             attempts = Batcher(
                 partial(_attempts, draws, own), shape, own, Compute("dense")
             ).records()

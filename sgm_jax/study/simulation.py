@@ -19,6 +19,7 @@ from sgm_jax.driver.chunk import Mask
 from sgm_jax.driver.plan import Plan, Shape
 from sgm_jax.driver.settings import Compute, Settings, require_count
 from sgm_jax.solver.columns import Matrix, densify
+from sgm_jax.solver.solution import Status
 from sgm_jax.study import checkpoint as checkpoints
 from sgm_jax.study.draws import Draws, Model
 from sgm_jax.study.measures import Measures, measure
@@ -66,12 +67,17 @@ def _trials(
     estimate = outcome.checked.precision, chunk.sample.scale
     measures = devices.fetch(devices.launch(plan, _measure, None, None, wanted, *estimate, truth))
     rows = np.column_stack(measures)[wanted].tolist()
-    return [_Trial(status, tuple(row)) for status, row in zip(outcome.status, rows, strict=False)]
+    # A generator's matrix that was refused is NaN, and so are its risks.
+    status = np.where(np.isnan(measures.frobenius), Status.INVALID, outcome.status)
+    return [_Trial(code, tuple(row)) for code, row in zip(status, rows, strict=False)]
 
 
-def settings_for(methods: str | Sequence[str], settings: Settings | None) -> dict[str, Settings]:
-    """Each method's settings. Those of a pilot apply only to the methods that have one."""
+def settings_for(
+    methods: str | Sequence[str] | None, settings: Settings | None
+) -> dict[str, Settings]:
+    """Each method's settings. A ridge, or a pilot's settings, go only to those that have one."""
     shared, each = settings or Settings(), {}
+    methods = shared.method if methods is None else methods
     for method in [methods] if isinstance(methods, str) else methods:
         own = shared
         if Settings(method).estimator.pilot is None:
@@ -89,7 +95,7 @@ def simulate(
     n: int,
     p: int | None = None,
     *,
-    methods: str | Sequence[str] = "sgm",
+    methods: str | Sequence[str] | None = None,
     replicates: int = 100,
     seed: int = 0,
     settings: Settings | None = None,
@@ -102,6 +108,7 @@ def simulate(
         model: One of the paper's models 1 to 4; a precision matrix; or a function from a NumPy
             `Generator` to one, which is called for each replicate.
         p: The number of variables, for the paper's models.
+        methods: By default the one in `settings`, which is "sgm".
         seed: With its index, it decides all of a replicate's draws.
         settings: Shared by the methods, such as `Settings(ridge=0.05)`.
         checkpoint: A folder for finished chunks. The same call resumes from it.
@@ -116,7 +123,7 @@ def simulate(
         raise ValueError(
             "a study tunes on a validation covariance: it takes no criterion or transform"
         )
-    shape, compute = Shape(replicates, draws.p, folds=1), compute or Compute()
+    shape, compute = Shape(replicates, draws.p, n, folds=1), compute or Compute()
     batchers = {m: Batcher(partial(_trials, draws, s), shape, s, compute) for m, s in each.items()}
     labels = {"model": draws.name, "n": draws.n, "p": draws.p}
     folder = None if checkpoint is None else Path(checkpoint)

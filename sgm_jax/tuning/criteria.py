@@ -58,7 +58,7 @@ def instability(precisions: Array) -> Array:
 def temper(losses: Array, variances: Array, cap: Array) -> Array:
     """Sum the columns' D-trace losses, so that none of them chooses the penalty for all.
 
-    A column's loss is about minus half its diagonal precision. That of a near duplicate is thousands
+    A column's loss is about minus half its diagonal precision. A near duplicate's is thousands
     of times the others', so beyond `-cap` it counts logarithmically. In a fold where the likeness
     breaks down it is as large and positive, so it counts as at most `cap`.
     """
@@ -73,7 +73,12 @@ def pool(losses: Array, share: Array) -> tuple[Array, Array, Array]:
     mean = jnp.sum(jnp.where(scored, share * losses, 0))
     variance = jnp.sum(jnp.where(scored, share * (losses - mean) ** 2, 0))
     error = jnp.sqrt(variance / jnp.maximum(jnp.sum(scored, dtype=mean.dtype) - 1, 1))
-    return mean, error, jnp.where(scored, losses, jnp.nan)
+    # The last fold may have no rows to score on, but it must not be indefinite.
+    return (
+        jnp.where(jnp.isposinf(losses[-1]), jnp.inf, mean),
+        error,
+        jnp.where(scored, losses, jnp.nan),
+    )
 
 
 def _scores(curve: Curve) -> Array:
@@ -100,11 +105,11 @@ def has_turned(criterion: str, curve: Curve, last: Array, guide: Array) -> Array
     if criterion == "stars":
         return scores[last] > STARS_THRESHOLD
     least = jnp.min(scores)
-    size = jnp.maximum(jnp.abs(least), jnp.abs(scores[0]))
+    first = scores[jnp.argmax(jnp.isfinite(scores))]
+    size = jnp.maximum(jnp.abs(least), jnp.abs(first))
     # The EBIC jumps with each edge, so a slight rise means nothing.
-    steep = (
-        (scores[0] - least > CLEAR_RISE * size) & (curve.lam[last] <= guide) & (criterion != "ebic")
-    )
+    steep = (first - least > CLEAR_RISE * size) & (curve.lam[last] <= guide) & (criterion != "ebic")
     risen = scores[last] - least > jnp.where(steep, SLIGHT_RISE, CLEAR_RISE) * size
     # One indefinite estimate may be followed by better ones.
-    return jnp.where(jnp.isinf(scores[last]), jnp.isinf(scores[jnp.maximum(last - 1, 0)]), risen)
+    twice = jnp.isinf(scores[jnp.maximum(last - 1, 0)]) & jnp.isfinite(least)
+    return jnp.where(jnp.isinf(scores[last]), twice, risen)

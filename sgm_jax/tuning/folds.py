@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.special import ndtri
 
+from sgm_jax.methods.path import as_matrix
 from sgm_jax.solver.covariance import Covariance, DataCovariance, DenseCovariance
 from sgm_jax.solver.products import matmul
 from sgm_jax.solver.spectrum import exceeds, shortfall
@@ -17,6 +18,8 @@ UNUSED, TRAIN, HELD_OUT = 0, 1, 2
 TRANSFORMS = ("normal-scores", "spearman", "kendall")
 # Held-out cells are clipped at this many training deviations, or one outlier picks the penalty.
 CLIP = 5.0
+# A pair that is seen together in this share of the rows counts in full.
+FULL_OVERLAP = 0.25
 
 
 class Sample(NamedTuple):
@@ -93,6 +96,14 @@ def _covariance(
     return DenseCovariance(correlation * (deviation[:, None] * deviation) + jnp.diag(shift))
 
 
+def _fill_gaps(cov: Covariance, seen: Array, fallback: Array) -> DenseCovariance:
+    """Lean on `fallback` for pairs that are seldom seen together, so their noise does not grow."""
+    cells = seen.astype(fallback.dtype)
+    rows = jnp.maximum(jnp.sum(jnp.max(cells, axis=1)), 1)
+    trust = jnp.minimum(jnp.sqrt(matmul(cells.T, cells) / (FULL_OVERLAP * rows)), 1)
+    return DenseCovariance(trust * as_matrix(cov) + (1 - trust) * fallback)
+
+
 def _fold(rows: Array, role: Array, recipe: Recipe) -> Sample:
     seen = ~jnp.isnan(rows) if recipe.missing else jnp.array(True)
     train, held_out = (seen & (role == part)[:, None] for part in (TRAIN, HELD_OUT))
@@ -113,9 +124,14 @@ def _fold(rows: Array, role: Array, recipe: Recipe) -> Sample:
         scored = jnp.clip(scored, -CLIP * deviation / scale, CLIP * deviation / scale)
     if recipe.separate:
         scored = _centre(scored, held_out)
+    fitted = _covariance(scores, train, 1, constant, recipe)
+    scoring = _covariance(scored, held_out, int(recipe.separate), constant, recipe)
+    if recipe.missing and recipe.form:
+        fitted = _fill_gaps(fitted, train, jnp.diag(fitted.variances))
+        scoring = _fill_gaps(scoring, held_out, fitted.matrix)
     return Sample(
-        _covariance(scores, train, 1, constant, recipe),
-        _covariance(scored, held_out, int(recipe.separate), constant, recipe),
+        fitted,
+        scoring,
         n=jnp.sum(role == TRAIN, dtype=rows.dtype),
         share=jnp.sum(role == HELD_OUT, dtype=rows.dtype),
         scale=scale if recipe.transform is None else jnp.ones_like(scale),

@@ -3,6 +3,8 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
+from sgm_jax.methods.sgm import noise_level
+
 RUNGS = 28
 # A ladder ends at this share of its top, which a duplicate column can inflate a millionfold.
 DEPTH = 1e-8
@@ -24,12 +26,14 @@ def _penalties(top: Array, octaves: Array, deepest: Array | float) -> Array:
     return jnp.where(within, top * jnp.exp2(-octaves), jnp.nan)
 
 
-def pivot_ladder(top: Array, noise: Array, longest: float = LONG_STEP) -> Array:
+def pivot_ladder(top: Array, n: Array, p: int, longest: float = LONG_STEP) -> Array:
     """Steps that halve the distance to the pivot, and lengthen again beyond it."""
-    pivot = jnp.nan_to_num(jnp.log2(top / (PIVOT * noise)))
+    pivot = jnp.nan_to_num(jnp.log2(top / (PIVOT * noise_level(n, p))))
+    # With far fewer rows than variables, even a short step too far is the dearest solve of all.
+    shortest = jnp.where(p > 2 * n, 1 / LATTICE, SHORT_STEP)
 
     def step(octaves: Array, _: None) -> tuple[Array, Array]:
-        return octaves + snap(jnp.clip(jnp.abs(pivot - octaves) / 2, SHORT_STEP, longest)), octaves
+        return octaves + snap(jnp.clip(jnp.abs(pivot - octaves) / 2, shortest, longest)), octaves
 
     _, octaves = lax.scan(step, jnp.zeros_like(top), length=round(RUNGS * LONG_STEP / longest))
     return _penalties(top, octaves, -jnp.log2(DEPTH))

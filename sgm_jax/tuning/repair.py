@@ -53,7 +53,7 @@ def inspect(spec: Spec, prior: Array | None, sample: Sample, estimate: Estimate)
     fold = build_fold(last_fold(by_fold(sample)), estimate.knobs.ridge, prior)
     floor = 1 / top_eigenvalue(fold.train)
     precision, report = estimate.precision, estimate.last.report
-    if isinstance(precision, Columns) and len(sample.scale) > LARGEST_PROJECTED:
+    if len(sample.scale) > LARGEST_PROJECTED:
         bottom = bottom_bound(precision)
         return Checked(
             precision, report, floor, bottom > SAFE_SHARE * floor, bottom > 0, floor - bottom
@@ -73,8 +73,7 @@ def repair(
         lifted = precision.value + checked.lift * precision.unit
         return checked._replace(precision=Columns(precision.index, lifted))
     if len(precision) > LARGEST_PROJECTED:
-        lift = checked.floor - bottom_bound(precision)
-        return checked._replace(precision=precision + lift * jnp.eye(len(precision)), lift=lift)
+        return checked._replace(precision=precision + checked.lift * jnp.eye(len(precision)))
 
     whole = last_fold(by_fold(sample))
     cov = as_matrix(build_fold(whole, knobs.ridge, prior).train)

@@ -95,11 +95,13 @@ def search(
         chosen = choose(criterion, curve)
         best = keep(chosen == place, state, now.best)
 
-        narrow = report.status == Status.TOO_NARROW.value
+        # A rung that outgrew its working set matters only if it might have been chosen.
+        narrow = (report.status == Status.TOO_NARROW.value) & ((chosen == place) | exhaustive)
         walk = (phase == WALK) & ~jnp.isnan(ladder[place + 1])
         vertex = jnp.full_like(lam, jnp.nan)
         if not exhaustive:
             walk &= ~has_turned(criterion, curve, place, guide)
+            walk &= report.status != Status.TOO_NARROW.value
             if criterion in ("loss", "ebic"):
                 vertex = _between(curve, chosen, phase == WALK)
         refine = jnp.isfinite(vertex) & (place + 1 < places)

@@ -22,7 +22,7 @@ from sgm_jax.tuning.folds import Sample
 from sgm_jax.tuning.search import Tuned, search
 
 # While it searches, a solve stops at this share of sqrt(log p / n), the noise in the gradient.
-SEARCH_TOL = 0.025
+SEARCH_TOL = 0.05
 # This share of the tolerance is left for rounding, so that it holds when checked in float64.
 ROUNDING_SHARE = 0.25
 
@@ -70,7 +70,7 @@ class Estimate(NamedTuple):
 
     Attributes:
         status: The worse of the stages'.
-        shrinkage: About what share of the estimate the ridge took away.
+        shrinkage: About what share of the typical column the ridge took away.
     """
 
     precision: Matrix
@@ -135,7 +135,7 @@ def _tune(
         )
         # The other folds only have to be good enough to choose by.
         worst = jnp.max(reports.status)
-        status = jnp.where(polish & (worst != Status.TOO_NARROW.value), reports.status[-1], worst)
+        status = jnp.where(polish & (worst <= Status.ROUNDING.value), reports.status[-1], worst)
         return states, Report(status, jnp.sum(reports.steps, dtype=jnp.int32), reports.residual[-1])
 
     variances = _over(spec, lambda train: train.variances, sample.train)
@@ -183,7 +183,7 @@ def tune_pilot(spec: Spec, prior: Array | None, sample: Sample, knobs: Knobs) ->
         rungs = ladder.PIVOT * noise[None]
     exhaustive = rungs is not None
     if rungs is None:
-        rungs = ladder.pivot_ladder(_top(last_fold(paths), knobs), noise)
+        rungs = ladder.pivot_ladder(_top(last_fold(paths), knobs), sample.n[-1], len(sample.scale))
     states, tuned = _tune(
         paths, sample, knobs, spec._replace(criterion="loss"), rungs, noise, exhaustive
     )
@@ -221,7 +221,7 @@ def tune_final(
     if knobs.lam1 is not None:
         rungs = knobs.lam1
     elif pilot is None:
-        rungs = ladder.pivot_ladder(_top(path, knobs), noise, step)
+        rungs = ladder.pivot_ladder(_top(path, knobs), whole.n, len(sample.scale), step)
     else:
         rungs = ladder.even_ladder(_top(path, knobs), knobs.power, step)
     states, tuned = _tune(
@@ -235,8 +235,6 @@ def tune_final(
         fold = build_fold(whole, knobs.ridge, prior)
         enough = pattern_is_enough(fold, adaptation, precision, tuned.lam)
         tuned = tuned._replace(report=flag(tuned.report, ~enough, Status.TOO_NARROW))
-    # A ridge d turns an eigenvalue t into t / (1 + d t).
-    typical = jnp.sum(entries(precision) ** 2) / jnp.sum(diagonal(precision))
     offset = knobs.offset if adaptation is None else adaptation.offset
     tuned = _guard_rounding(tuned, precision, knobs)
     return Estimate(
@@ -246,5 +244,6 @@ def tune_final(
         last=tuned,
         knobs=knobs._replace(offset=offset),
         status=jnp.maximum(tuned.report.status, 0 if pilot is None else pilot.tuned.report.status),
-        shrinkage=knobs.ridge * noise * typical,
+        # A ridge d turns a precision t into t / (1 + d t).
+        shrinkage=knobs.ridge * noise * jnp.mean(diagonal(precision)),
     )

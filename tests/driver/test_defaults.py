@@ -131,3 +131,18 @@ def test_extreme_shapes(n, p):
         assert_allclose(result.precision, truth, atol=5 / np.sqrt(n))
     else:
         assert len(result.edges()) < p
+
+
+def test_a_series_that_starts_late_or_barely_overlaps_another_does_no_harm():
+    data = gaussian(MODEL_1, 400)
+    data[:80, 10] = data[200:, 20] = data[:199, 40] = np.nan
+    with pytest.warns(DataWarning, match="479 of 20000 cells"):
+        result = fit(data)
+    found, false = edge_counts(result.precision, MODEL_1)
+    assert found >= 47 and false <= 40 and abs(result.partial_correlation[20, 40]) < 0.15
+
+
+def test_one_fold_from_another_regime_does_not_empty_the_graph():
+    data, noise = gaussian(MODEL_1, 400), np.random.default_rng(1).standard_normal(400)
+    data[:, 30] = data[:, 10] + np.where(np.arange(400) < 320, 0.1, 1.5) * noise
+    assert edge_counts(fit(data).precision, MODEL_1)[0] >= 43

@@ -44,7 +44,7 @@ def test_a_large_estimate_is_made_definite_by_a_recorded_shift(monkeypatch):
 
 
 def test_a_wide_table_is_solved_from_its_rows_in_memory_linear_in_p():
-    shapes = [plan.Shape(1, p, 6, 200) for p in (5000, 50_000)]
+    shapes = [plan.Shape(1, p, 200, 6, 200) for p in (5000, 50_000)]
     plans = [plan.make_plan(shape, Settings(), Compute(memory=1e11)) for shape in shapes]
     small, large = (plan.bytes_needed(*pair)[1] for pair in zip(shapes, plans, strict=True))
     assert not plans[0].form and large == pytest.approx(10 * small)

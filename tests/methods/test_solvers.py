@@ -101,6 +101,7 @@ def test_failures_are_reported_and_stay_with_their_member():
     assert result.status[1] == result.status[3] == Status.INVALID
     assert_allclose(result.precision[0], solve_pilot(good, 0.1).precision, atol=1e-4)
     assert solve_pilot(good, 0.01, max_steps=2).status == Status.STEP_LIMIT
+    assert not solve_pilot(good, 0.01, tol=np.nan).converged
     assert solve_pilot(good, 0.01, tol=1e-12).status == Status.ROUNDING
 
 

@@ -15,6 +15,7 @@ from sklearn.metrics import matthews_corrcoef
 from bench import problems
 from sgm_jax import (
     Compute,
+    ConvergenceWarning,
     classify,
     discriminant,
     fit_covariance,
@@ -70,6 +71,15 @@ def test_a_users_matrix_and_generator_are_models():
     fixed = simulate(graphs.chain(P, 0.4), N, replicates=2)
     drawn = simulate(lambda rng: graphs.chain(P, 0.4), N, replicates=2)
     assert_allclose(fixed.trials["frobenius"], drawn.trials["frobenius"], rtol=1e-4)
+    second = np.random.default_rng([0, 1]).random()
+    with pytest.warns(ConvergenceWarning, match="1 of 2 replicates failed"):
+        flawed = simulate(
+            lambda rng: graphs.chain(P, 0.4) * (-1) ** (rng.random() == second),
+            N,
+            replicates=2,
+            compute=Compute(chunk_size=1),
+        )
+    assert flawed.table["failed"][0] == 1 and np.isfinite(flawed.table["frobenius"][0])
     with pytest.raises(ValueError, match="positive definite"):
         simulate(-np.eye(3), N)
 
