@@ -78,7 +78,7 @@ def compare(replicates: int, solver: str | None, repeats: int, seconds: float = 
         print(f"default ridge / 0.05 {gmean(table['default ridge'] / table['fit_covariance']):.3g}")
 
 
-def main(replicates: int = 32, solver: str | None = None, repeats: int = 2) -> None:
+def main(replicates: int = 16, solver: str | None = None, repeats: int = 2) -> None:
     """SOLVER is dense or working-set; by default the driver picks."""
     describe_machine()
     compare(replicates, solver, repeats)

@@ -70,6 +70,15 @@ def _triplets(matrix: Any) -> Triplets:
     return Triplets(row, column, values.reshape(-1)[place])
 
 
+def _symmetric(entries: Triplets) -> Triplets:
+    """One triangle, mirrored: fused arithmetic may round mirrored entries differently."""
+    row, column, value = (part[entries.row <= entries.column] for part in entries)
+    off = row < column
+    return Triplets(
+        np.append(row, column[off]), np.append(column, row[off]), np.append(value, value[off])
+    )
+
+
 def _tried(curve: Any) -> Curve:
     """The curve's points, from the largest penalty down."""
     order = np.argsort(-curve.lam, kind="stable")[: np.count_nonzero(~np.isnan(curve.lam))]
@@ -109,7 +118,7 @@ def collect(chunk: Chunk, outcome: Outcome, facts: dict[int, Facts]) -> dict[int
             known.scale * scale,
             known.notes,
             status=int(outcome.status[place]),
-            estimate=_triplets(checked.precision),
+            estimate=_symmetric(_triplets(checked.precision)),
             correlation=correlation,
             stretch=stretch,
             curve1=_tried(last.curve),

@@ -31,9 +31,7 @@ class NeighborhoodPath(ColumnPath):
         errors = jnp.eye(len(cov), dtype=cov.dtype) - densify(super().estimate(state))
         # Row j of a precision matrix is (e_j - coefficients_j) / residual variance_j.
         one = errors / self.problem.cov.quadratic(errors)[:, None]
-        # One triangle serves both, since fused arithmetic may round mirrored entries differently.
         mean = symmetrise(one)
-        mean = jnp.triu(mean) + jnp.triu(mean, 1).T
         if self.both:
             return jnp.where((one != 0) & (one.T != 0), mean, 0)
         return mean
