@@ -136,11 +136,13 @@ def make_plan(shape: Shape, settings: Settings, compute: Compute) -> Plan:
     several = len(devices) > 1 and (
         shape.replicates > 1 or share_columns or jax.process_count() > 1
     )
+    # The other methods factorise matrices, which a CPU must not batch: see `map_factorising`.
+    quadratic = settings.estimator.dtrace or settings.estimator.gathers
     plan = Plan(
         form=solver != "data",
         width=width,
         dtype=compute.dtype or ("float64" if settings.tol < FLOAT32_TOL else "float32"),
-        vectorise=width is None and (shape.p <= VECTORISE_UP_TO or not on_cpu()),
+        vectorise=width is None and (not on_cpu() or (shape.p <= VECTORISE_UP_TO and quadratic)),
         device=next(device for device in devices if device.process_index == jax.process_index()),
         mesh=Mesh(np.array(devices), ("device",)) if several else None,
         share_columns=share_columns and several,

@@ -21,6 +21,7 @@ from jax import Array, lax
 from sgm_jax.solver.penalty import violation
 from sgm_jax.solver.products import matmul
 from sgm_jax.solver.solution import Report, Status, judge, largest
+from sgm_jax.solver.tiles import map_factorising
 
 TILE = 32  # Problems that pivot together: they share each pass over cov, and wait for the slowest.
 NARROWEST = 48  # Below this width a pivot costs little less, and each width has to be compiled.
@@ -121,7 +122,7 @@ def _descend(
     tableau = lax.while_loop(
         lambda now: jnp.count_nonzero((now.status == RUNNING) & (now.steps < limit)) >= quorum,
         lambda now: jax.vmap(partial(_pivot, cov, lam, tol))(now, before.steps, limit),
-        jax.vmap(partial(_factorise, cov, lam, width))(targets, start, before.steps),
+        map_factorising(partial(_factorise, cov, lam, width), targets, start, before.steps),
     )
     return jax.vmap(partial(_conclude, cov, lam, tol, max_steps))(targets, tableau, before)
 

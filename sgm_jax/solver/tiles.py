@@ -1,7 +1,7 @@
 """Work on some columns only, a tile at a time, with static shapes."""
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +14,17 @@ Rows = TypeVar("Rows")
 
 def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
+
+
+def map_factorising(function: Callable[..., Any], *arguments: Any) -> Any:
+    """`vmap`, for a function that calls LAPACK.
+
+    On a CPU a batched LAPACK call waits on XLA's thread pool from inside that pool. With a chunk on
+    every core, nobody is left to do the work, and all wait for ever.
+    """
+    if on_cpu():
+        return lax.map(lambda each: function(*each), arguments)
+    return jax.vmap(function)(*arguments)
 
 
 def tile_size(entries_per_column: int, columns: int) -> int:

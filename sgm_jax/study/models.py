@@ -3,6 +3,8 @@
 Everything is drawn in float32, so that a replicate is the same in whichever precision it is fitted.
 """
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -10,6 +12,7 @@ from jax.scipy.linalg import block_diag, solve_triangular, toeplitz
 
 from sgm_jax.solver.products import matmul
 from sgm_jax.solver.spectrum import ends
+from sgm_jax.solver.tiles import map_factorising
 
 BANDS = {1: (1.0, 0.3), 2: (1.0, 0.4, 0.3, 0.2)}
 DENSITY = 0.05
@@ -51,9 +54,8 @@ def draw_precision(model: int, p: int, key: Array) -> Array:
     if model == 3:
         return _random_graph(key, p, DENSITY)
     keys = jax.random.split(key, BLOCKS)
-    return block_diag(
-        *jax.vmap(lambda key: _random_graph(key, p // BLOCKS, BLOCKS * DENSITY))(keys)
-    )
+    block = partial(_random_graph, p=p // BLOCKS, density=BLOCKS * DENSITY)
+    return block_diag(*map_factorising(block, keys))
 
 
 def draw_rows(precision: Array, n: int, key: Array) -> Array:

@@ -1,4 +1,5 @@
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -10,7 +11,7 @@ from numpy.testing import assert_allclose
 from oracles import N, P, covariance, rows
 
 from bench.conditions import fit_violation
-from sgm_jax import Compute, fit, fit_covariance
+from sgm_jax import Compute, ConvergenceWarning, fit, fit_covariance, simulate
 from sgm_jax.driver import devices, plan
 from sgm_jax.driver.settings import Settings
 
@@ -107,3 +108,27 @@ def test_several_devices_and_processes_give_the_one_device_results(tmp_path, pro
             assert shared["devices"] == processes * each
             assert_allclose(shared["batch"], batch.precision, atol=1e-5)
             assert_allclose(shared["one"], one.precision, atol=1e-3)
+
+
+@pytest.mark.skipif(
+    jax.default_backend() != "cpu", reason="an accelerator batches these on purpose"
+)
+@pytest.mark.parametrize("method", ["sgm", "glasso", "clime"])
+def test_a_cpu_batches_no_lapack_call(monkeypatch, method):
+    """Two chunks that did so at once would wait for each other's threads for ever."""
+    compiled, texts = devices._compiled, []
+
+    def recording(*options):
+        def run(*arguments):
+            lowered = compiled(*options).lower(*arguments)
+            texts.append(lowered.as_text())
+            return jax.tree.map(lambda out: np.ones(out.shape, out.dtype), lowered.out_info)
+
+        return run
+
+    monkeypatch.setattr(devices, "_compiled", recording)
+    with pytest.warns(ConvergenceWarning):
+        fit(rows(), method=method, ridge=0.05, compute=Compute(dtype="float32"))
+        simulate(4, N, 10, methods=method, replicates=1, compute=Compute(dtype="float32"))
+    calls = [line for text in texts for line in text.splitlines() if "@lapack_" in line]
+    assert calls and not any(re.search(r": \(tensor<\d+x\d+x\d+x", line) for line in calls)
