@@ -122,7 +122,7 @@ def test_a_cpu_batches_no_lapack_call(monkeypatch, method):
         def run(*arguments):
             lowered = compiled(*options).lower(*arguments)
             texts.append(lowered.as_text())
-            return jax.tree.map(lambda out: np.ones(out.shape, out.dtype), lowered.out_info)
+            return jax.tree.map(lambda out: jax.numpy.ones(out.shape, out.dtype), lowered.out_info)
 
         return run
 
