@@ -169,6 +169,9 @@ def simulate(
     seed: Seed = 0,
     ridge: Ridge = None,
     pilot_ridge: PilotRidge = None,
+    standardize: Annotated[
+        bool, Option(help="Fit correlations. The paper fits covariances.")
+    ] = True,
     style: Style = "text",
     checkpoint: Annotated[Path | None, Option(help="A folder to resume the study from.")] = None,
     distributed: Annotated[bool, Option("--distributed", help="Join a Slurm or MPI job.")] = False,
@@ -187,7 +190,7 @@ def simulate(
             methods=_methods(methods),
             replicates=replicates,
             seed=seed,
-            settings=Settings(ridge=ridge, pilot_ridge=pilot_ridge),
+            settings=Settings(ridge=ridge, pilot_ridge=pilot_ridge, standardize=standardize),
             checkpoint=checkpoint / "model{}-n{}-p{}".format(*setting)
             if checkpoint and paper
             else checkpoint,

@@ -104,14 +104,18 @@ class Chunk:
         if settings.pilot_ridge is not None:
             every = dict.fromkeys(power for variant in variants for power in variant.powers)
             variants = (Variant(settings.pilot_ridge, tuple(every)),)
-        leader = None
-        for pilot_ridge, powers in variants:
-            pilot = self.pilot(self.knobs(ridge, pilot_ridge, 1.0), self.active)
+        leader, open_ = None, self.active
+        for pilot_ridge, powers, entries in variants:
+            pilot = self.pilot(self.knobs(ridge, pilot_ridge, 1.0, entries), open_)
             for power in powers if settings.power is None else (settings.power,):
-                rival = self._final(self.knobs(ridge, pilot_ridge, power), pilot, self.active)
-                leader = rival if leader is None else self._contest(leader, rival, self.active)[0]
+                rival = self._final(self.knobs(ridge, pilot_ridge, power), pilot, open_)
+                leader = rival if leader is None else self._contest(leader, rival, open_)[0]
                 if not settings.tunes:
                     return leader
+            assert leader is not None
+            # Where a high power has won, the signal is strong, and a blunter pilot cannot help.
+            if not (open_ := open_ & (leader.power <= 1)).any():
+                break
         assert leader is not None
         return leader
 
@@ -151,7 +155,9 @@ class Chunk:
             status = np.maximum(status, devices.fetch(checked.report.status))
         return Outcome(estimate, checked, status, repaired)
 
-    def knobs(self, ridge: float, pilot_ridge: float | None, power: Any) -> Knobs:
+    def knobs(
+        self, ridge: float, pilot_ridge: float | None, power: Any, chance_entries: float = math.inf
+    ) -> Knobs:
         settings = self.settings
 
         def grids(lams: Penalties) -> NDArray[Any] | None:
@@ -163,6 +169,7 @@ class Chunk:
         values = (
             ridge,
             ridge if pilot_ridge is None else pilot_ridge,
+            chance_entries,
             power,
             math.nan if settings.offset is None else settings.offset,
             settings.gamma,

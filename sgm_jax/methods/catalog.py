@@ -1,5 +1,6 @@
 """The estimators by name, and how each is put together and tuned."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -16,10 +17,15 @@ from sgm_jax.methods.weights import dense_weights
 
 
 class Variant(NamedTuple):
-    """A pilot ridge (None for the second stage's), and the weight powers to try after it."""
+    """A pilot ridge (None for the second stage's), and the weight powers to try after it.
+
+    Attributes:
+        chance_entries: The pilot's search stops where noise would give a column this many entries.
+    """
 
     pilot_ridge: float | None
     powers: tuple[float, ...]
+    chance_entries: float = math.inf
 
 
 class Method(NamedTuple):
@@ -62,7 +68,7 @@ METHODS = {
     "sgm-joint": _SGM._replace(
         pools=True,
         # Strong signals want a small pilot ridge and a high power, and weak ones the reverse.
-        variants=(Variant(None, (1.0, 2.5)), Variant(4.0, (0.125, 0.5)), Variant(16.0, (0.25,))),
+        variants=(Variant(None, (1.0, 2.5)), Variant(4.0, (0.125, 0.5), 100)),
     ),
     "glasso": Method(glasso_path),
     "galasso": Method(glasso_path, glasso_pilot_path),

@@ -2,6 +2,7 @@
 
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.scipy.special import ndtri
 
 from sgm_jax.methods.sgm import noise_level
 
@@ -37,6 +38,16 @@ def pivot_ladder(top: Array, n: Array, p: int, longest: float = LONG_STEP) -> Ar
 
     _, octaves = lax.scan(step, jnp.zeros_like(top), length=round(RUNGS * LONG_STEP / longest))
     return _penalties(top, octaves, -jnp.log2(DEPTH))
+
+
+def cut_short(rungs: Array, chance_entries: Array, n: Array, p: int, ridge: Array) -> Array:
+    """End a pilot's ladder where chance alone would put this many entries in a column.
+
+    Under a large ridge the held-out loss falls all the way to a dense pilot, which is dear.
+    """
+    deviations = ndtri(1 - jnp.minimum(chance_entries / p, 1) / 2)
+    least = deviations / jnp.sqrt(n) / (1 + ridge * noise_level(n, p))
+    return jnp.where(rungs >= jnp.minimum(least, rungs[0]), rungs, jnp.nan)
 
 
 def even_ladder(top: Array, power: Array, step: float = LONG_STEP) -> Array:

@@ -43,11 +43,13 @@ class Knobs(NamedTuple):
     Attributes:
         lam0, lam1: Falling penalties to score, or None to search.
         offset: The paper's u, or NaN for (np)^-2.
+        chance_entries: That of `ladder.cut_short`.
         gamma, cap: Those of `ebic` and of `temper`.
     """
 
     ridge: Array
     pilot_ridge: Array
+    chance_entries: Array
     power: Array
     offset: Array
     gamma: Array
@@ -184,6 +186,9 @@ def tune_pilot(spec: Spec, prior: Array | None, sample: Sample, knobs: Knobs) ->
     exhaustive = rungs is not None
     if rungs is None:
         rungs = ladder.pivot_ladder(_top(last_fold(paths), knobs), sample.n[-1], len(sample.scale))
+        rungs = ladder.cut_short(
+            rungs, knobs.chance_entries, sample.n[-1], len(sample.scale), knobs.pilot_ridge
+        )
     states, tuned = _tune(
         paths, sample, knobs, spec._replace(criterion="loss"), rungs, noise, exhaustive
     )
