@@ -68,7 +68,7 @@ METHODS = {
     "sgm-joint": _SGM._replace(
         pools=True,
         # Strong signals want a small pilot ridge and a high power, and weak ones the reverse.
-        variants=(Variant(None, (1.0, 2.5)), Variant(4.0, (0.125, 0.5), 100)),
+        variants=(Variant(None, (1.0, 2.5)), Variant(4.0, (0.0625, 0.5), 100)),
     ),
     "glasso": Method(glasso_path),
     "galasso": Method(glasso_path, glasso_pilot_path),

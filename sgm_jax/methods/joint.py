@@ -2,12 +2,13 @@
 
 import jax.numpy as jnp
 from jax import Array
+from jax.nn import log_softmax
 
 from sgm_jax.solver.columns import Columns, Matrix, diagonal, pick
 
 
 def pool_diagonal(precision: Matrix, log_units: Array, n: Array) -> tuple[Matrix, Array]:
-    """Shrink the logarithms of the diagonal, in the data's units, towards their mean.
+    """Shrink the logarithms of the diagonal, in the data's units, together, and keep the trace.
 
     Each has a sampling variance of about 2 / n, so the James-Stein rule says how far. Where the
     variables' residual variances really differ, or their units do, it does next to nothing.
@@ -19,7 +20,8 @@ def pool_diagonal(precision: Matrix, log_units: Array, n: Array) -> tuple[Matrix
     logs = jnp.log(diagonal(precision)) - 2 * log_units
     excess = logs - jnp.mean(logs)
     share = jnp.clip((len(logs) - 3) * (2 / n) / jnp.sum(excess**2), 0, 1)
-    stretch = jnp.exp(jnp.nan_to_num(-share * excess / 2))
+    pooled = log_softmax((1 - share) * excess)
+    stretch = jnp.exp(jnp.nan_to_num(pooled - log_softmax(excess)) / 2)
     if isinstance(precision, Columns):
         value = precision.value * (stretch[:, None] * pick(stretch, precision.index))
         return Columns(precision.index, value), stretch

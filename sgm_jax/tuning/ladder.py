@@ -51,7 +51,11 @@ def cut_short(rungs: Array, chance_entries: Array, n: Array, p: int, ridge: Arra
 
 
 def even_ladder(top: Array, power: Array, step: float = LONG_STEP) -> Array:
-    """Equal steps, for a second stage. Weights to a power stretch its path by about that power."""
+    """Equal steps, for a second stage. Weights to a power stretch its path by about that power.
+
+    At power 0 it is a first stage, which needs the short step.
+    """
     stretch = (1 + power) / 2
-    rungs = jnp.arange(round(RUNGS * LONG_STEP / step), dtype=top.dtype)
-    return _penalties(top, rungs * snap(step * stretch), -jnp.log2(DEPTH) * stretch)
+    octaves = jnp.minimum(step * stretch, SHORT_STEP + power * (step - SHORT_STEP))
+    rungs = jnp.arange(round(2 * RUNGS * LONG_STEP / step), dtype=top.dtype)
+    return _penalties(top, rungs * snap(octaves), -jnp.log2(DEPTH) * stretch)
