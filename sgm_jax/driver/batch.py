@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from sgm_jax.driver.devices import core_for_each_chunk
+from sgm_jax.driver import devices
 from sgm_jax.driver.plan import Plan, Shape, make_plan, resize, sharpen, widen
 from sgm_jax.driver.progress import progress_bar
 from sgm_jax.driver.settings import Compute, Settings
@@ -58,7 +58,7 @@ class Batcher(Generic[R]):
         try:
             with (
                 progress_bar(self.settings.method, total, self.compute.progress) as advance,
-                core_for_each_chunk(self.plan),
+                devices.core_for_each_chunk(self.plan),
             ):
                 while waiting or running:
                     while waiting and len(running) < 2 * threads:
@@ -78,14 +78,13 @@ class Batcher(Generic[R]):
             parts = np.array_split(members, math.ceil(len(members) / plan.size))
             return [record for part in parts for record in self._solve(plan, part)]
         try:
-            with jax.enable_x64(plan.dtype == "float64"):
+            with devices.running(plan):
                 padding = np.arange(plan.size) >= len(members)
                 records = self.job(plan, np.resize(members, plan.size), ~padding)
         except jax.errors.JaxRuntimeError as error:
-            smallest = 1 if plan.mesh is None or plan.share_columns else plan.mesh.size
-            if "RESOURCE_EXHAUSTED" not in str(error) or plan.size == smallest:
+            if "RESOURCE_EXHAUSTED" not in str(error) or plan.size == plan.sharers:
                 raise
-            size = smallest * (plan.size // smallest // 2)
+            size = plan.sharers * (plan.size // plan.sharers // 2)
             self.plan = replace(self.plan, size=min(self.plan.size, size))
             return self._solve(replace(plan, size=size), members)
 

@@ -17,10 +17,10 @@ from sgm_jax.methods.joint import pool_diagonal
 from sgm_jax.methods.path import Layout
 from sgm_jax.methods.sgm import PAPER_RIDGE
 from sgm_jax.solver.columns import Matrix
-from sgm_jax.solver.solution import Status
+from sgm_jax.solver.solution import Report, Status
 from sgm_jax.tuning.criteria import LOSS_CAP
 from sgm_jax.tuning.folds import Sample
-from sgm_jax.tuning.repair import Checked, inspect, repair
+from sgm_jax.tuning.repair import Bottom, inspect, repair
 from sgm_jax.tuning.stages import Estimate, Knobs, Pilot, Spec, tune_final, tune_pilot
 
 Mask = NDArray[np.bool_]
@@ -32,10 +32,15 @@ FELT_SHRINKAGE = 0.03
 
 
 class Outcome(NamedTuple):
-    """A chunk's results. `status` and `repaired` are on the host, and the rest on the devices."""
+    """A chunk's results. `precision` and `report` are the estimate's, after any repair.
+
+    `bottom`, `status` and `repaired` are on the host, and the rest on the devices.
+    """
 
     estimate: Estimate
-    checked: Checked
+    precision: Matrix
+    report: Report
+    bottom: Bottom
     status: NDArray[np.int32]
     repaired: Mask
     stretch: Array | None = None
@@ -48,6 +53,7 @@ class _Leader(NamedTuple):
     status: NDArray[np.int32]
     score: NDArray[Any]
     shrinkage: NDArray[Any]
+    variant: NDArray[np.intp]
     power: NDArray[Any]
 
 
@@ -79,38 +85,40 @@ class Chunk:
             return self.settings.ridge
         return PAPER_RIDGE if self.settings.estimator.ridge else 0.0
 
-    def solve(self, log_units: Any = 0.0) -> Outcome:
-        """Tune, check and repair. The host has divided the columns by `exp(log_units)`."""
-        settings, method = self.settings, self.settings.estimator
-        leader = self._best_variant(self.first_ridge)
-        if (
-            settings.ridge is None
-            and method.ridge
-            and settings.tunes
-            and settings.criterion != "stars"
-        ):
-            leader = self._lower_ridge(leader, self.active)
-        outcome = self._make_definite(leader)
-        if not method.pools:
-            return outcome
-        units = devices.place(self.plan, np.zeros(self.sample.scale.shape) + log_units)
-        arguments = self.sample, outcome.checked.precision, units
-        pooled, stretch = devices.launch(self.plan, _pool, None, None, self.active, *arguments)
-        return outcome._replace(checked=outcome.checked._replace(precision=pooled), stretch=stretch)
-
-    def _best_variant(self, ridge: float) -> _Leader:
+    @property
+    def variants(self) -> tuple[Variant, ...]:
+        """The method's variants, less what the settings fix."""
         settings = self.settings
         variants = settings.estimator.variants
         if settings.pilot_ridge is not None:
             every = dict.fromkeys(power for variant in variants for power in variant.powers)
             variants = (Variant(settings.pilot_ridge, tuple(every)),)
+        if settings.power is not None:
+            variants = tuple(variant._replace(powers=(settings.power,)) for variant in variants)
+        return variants
+
+    def solve(self, log_units: Any = 0.0) -> Outcome:
+        """Tune, check and repair. The host has divided the columns by `exp(log_units)`."""
+        settings, method = self.settings, self.settings.estimator
+        leader = self._best_variant(self.first_ridge)
+        scored = settings.tunes and settings.criterion != "stars"
+        if settings.ridge is None and method.ridge and scored:
+            leader = self._lower_ridge(leader, self.active)
+        outcome = self._make_definite(leader)
+        if not method.pools:
+            return outcome
+        units = devices.place(self.plan, np.zeros(self.sample.scale.shape) + log_units)
+        pooled, stretch = self._apply(_pool, outcome.precision, units)
+        return outcome._replace(precision=pooled, stretch=stretch)
+
+    def _best_variant(self, ridge: float) -> _Leader:
         leader, open_ = None, self.active
-        for pilot_ridge, powers, entries in variants:
-            pilot = self.pilot(self.knobs(ridge, pilot_ridge, 1.0, entries), open_)
-            for power in powers if settings.power is None else (settings.power,):
-                rival = self._final(self.knobs(ridge, pilot_ridge, power), pilot, open_)
+        for number, variant in enumerate(self.variants):
+            pilot = self.pilot(self.knobs(ridge, number), open_)
+            for power in variant.powers:
+                rival = self._final(ridge, number, power, pilot, open_)
                 leader = rival if leader is None else self._contest(leader, rival, open_)[0]
-                if not settings.tunes:
+                if not self.settings.tunes:
                     return leader
             assert leader is not None
             # Where a high power has won, the signal is strong, and a blunter pilot cannot help.
@@ -124,8 +132,8 @@ class Chunk:
             open_ = open_ & (leader.shrinkage > FELT_SHRINKAGE) & (leader.status <= Status.ROUNDING)
             if not open_.any():
                 break
-            knobs = self.knobs(ridge, self.settings.pilot_ridge, leader.power)
-            rival = self._final(knobs, self.pilot(knobs, open_), open_)
+            pilot = self.pilot(self.knobs(ridge, leader.variant), open_)
+            rival = self._final(ridge, leader.variant, leader.power, pilot, open_)
             leader, open_ = self._contest(leader, rival, open_)
         return leader
 
@@ -143,22 +151,22 @@ class Chunk:
 
     def _make_definite(self, leader: _Leader) -> Outcome:
         estimate, status = leader.estimate, leader.status
-        checked = self.launch(inspect, None, self.active, estimate)
+        precision, report = estimate.precision, estimate.last.report
+        bottom = devices.fetch(self._apply(inspect, estimate))
         repaired = np.zeros_like(self.active)
         if self.settings.repair and self.settings.estimator.dtrace:
             # A member that will run again is repaired then.
             again = (status == Status.TOO_NARROW) | (status >= Status.DIVERGED)
-            repaired = self.active & ~again & ~devices.fetch(checked.safe)
+            repaired = self.active & ~again & ~bottom.safe
         if repaired.any():
-            mended = self.launch(repair, None, repaired, estimate, checked)
-            checked = devices.merge(self.plan, repaired, mended, checked)
-            status = np.maximum(status, devices.fetch(checked.report.status))
-        return Outcome(estimate, checked, status, repaired)
+            needs = devices.place(self.plan, (bottom, repaired))
+            precision, report = self.launch(repair, None, self.active, estimate, *needs)
+            status = np.maximum(status, devices.fetch(report.status))
+        return Outcome(estimate, precision, report, bottom, status, repaired)
 
-    def knobs(
-        self, ridge: float, pilot_ridge: float | None, power: Any, chance_entries: float = math.inf
-    ) -> Knobs:
-        settings = self.settings
+    def knobs(self, ridge: float, variant: Any = 0, power: Any = 1.0) -> Knobs:
+        """`variant`, a place in `variants`, and `power` may differ between the members."""
+        settings, variants = self.settings, self.variants
 
         def grids(lams: Penalties) -> NDArray[Any] | None:
             if lams is None:
@@ -168,8 +176,8 @@ class Chunk:
 
         values = (
             ridge,
-            ridge if pilot_ridge is None else pilot_ridge,
-            chance_entries,
+            np.take([ridge if v.pilot_ridge is None else v.pilot_ridge for v in variants], variant),
+            np.take([v.chance_entries for v in variants], variant),
             power,
             math.nan if settings.offset is None else settings.offset,
             settings.gamma,
@@ -177,7 +185,13 @@ class Chunk:
             settings.tol,
         )
         each: list[Any] = [np.full(len(self.members), value, float) for value in values]
-        return Knobs._make([*each, grids(settings.lam0), grids(settings.lam1)])
+        return devices.place(
+            self.plan, Knobs._make([*each, *map(grids, (settings.lam0, settings.lam1))])
+        )
+
+    def _apply(self, kernel: Any, *arguments: Any) -> Any:
+        """`launch`, for a kernel that is the same for every method, and so is compiled once."""
+        return devices.launch(self.plan, kernel, None, None, self.active, self.sample, *arguments)
 
     def launch(self, kernel: Any, capacity: int | None, active: Mask, *arguments: Any) -> Any:
         settings, plan = self.settings, self.plan
@@ -189,16 +203,20 @@ class Chunk:
     def pilot(self, knobs: Knobs, active: Mask) -> Pilot | None:
         if self.settings.estimator.pilot is None:
             return None
-        return self.launch(tune_pilot, None, active, devices.place(self.plan, knobs))
+        return self.launch(tune_pilot, None, active, knobs)
 
-    def _final(self, knobs: Knobs, pilot: Pilot | None, active: Mask) -> _Leader:
+    def _final(
+        self, ridge: float, variant: Any, power: Any, pilot: Pilot | None, active: Mask
+    ) -> _Leader:
         capacity = None
         if pilot is not None and self.plan.width is not None and self.settings.estimator.scales:
             p = self.sample.scale.shape[-1]
             blocks = devices.fetch(pilot.blocks)[active].max(initial=p)
             capacity = p * 2 ** math.ceil(math.log2(blocks / p))
-        estimate = self.launch(tune_final, capacity, active, devices.place(self.plan, knobs), pilot)
+        estimate = self.launch(
+            tune_final, capacity, active, self.knobs(ridge, variant, power), pilot
+        )
         status, score, shrinkage = devices.fetch(
             (estimate.status, estimate.last.score, estimate.shrinkage)
         )
-        return _Leader(estimate, status, score, shrinkage, np.asarray(knobs.power))
+        return _Leader(estimate, status, score, shrinkage, np.asarray(variant), np.asarray(power))

@@ -1,7 +1,7 @@
 """How a chunk gets to the devices and back: `place`, `launch` and `fetch`."""
 
-from collections.abc import Callable, Hashable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache, partial
 from importlib import import_module
 from typing import Any
@@ -18,28 +18,15 @@ from sgm_jax.driver.plan import Plan
 from sgm_jax.solver.tiles import on_cpu
 
 
-def _sharing(plan: Plan) -> Mesh | None:
-    """The devices that share a chunk's members."""
-    return None if plan.share_columns else plan.mesh
-
-
-def in_turn(plan: Plan) -> bool:
-    """Whether a chunk's members are solved one after another, not under `vmap`.
-
-    Under `vmap` every loop waits for its slowest member. That is the price of filling an
-    accelerator with small problems. A CPU, and a working set, is better off without it.
-    """
-    return on_cpu() or plan.width is not None
-
-
 def place(plan: Plan, tree: Any, shared: bool = False) -> Any:
     """Send arrays to the devices. Unless `shared`, their first axis counts a chunk's members."""
 
-    def send(array: Any) -> Array:
+    def send(array: Any) -> Any:
         array = np.asarray(array)
         array = array.astype(plan.dtype, copy=False) if array.dtype.kind == "f" else array
         if plan.mesh is None:
-            return jax.device_put(array, plan.device)
+            # A compiled call takes in a short vector faster than `device_put` does.
+            return array if array.ndim < 2 else jax.device_put(array)
         split = () if shared or plan.share_columns else plan.mesh.axis_names
         sharding = NamedSharding(plan.mesh, PartitionSpec(*split))
         return jax.make_array_from_callback(array.shape, sharding, lambda part: array[part])
@@ -49,9 +36,13 @@ def place(plan: Plan, tree: Any, shared: bool = False) -> Any:
 
 def fetch(tree: Any) -> Any:
     """Bring arrays to the host, and to every host if there are several."""
-    if all(leaf.is_fully_addressable for leaf in jax.tree.leaves(tree)):
-        return jax.device_get(tree)
-    return multihost_utils.process_allgather(tree, tiled=True)
+
+    def gather(leaf: Any) -> Any:
+        if isinstance(leaf, Array) and not leaf.is_fully_addressable:
+            return multihost_utils.process_allgather(leaf, tiled=True)
+        return leaf
+
+    return jax.device_get(jax.tree.map(gather, tree))
 
 
 def _over_members(
@@ -91,7 +82,8 @@ def _over_members(
 
 @cache
 def _compiled(brief: bool, one_core: bool) -> Any:
-    options: dict[str, Any] = {}
+    # XLA leaves half of an AVX-512 register idle unless told otherwise.
+    options: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
     if brief and jax.__version_info__ < (0, 11):
         # The older CPU code generator compiles twice as fast, into code that is a tenth slower.
         options["xla_cpu_use_fusion_emitters"] = False
@@ -100,6 +92,13 @@ def _compiled(brief: bool, one_core: bool) -> Any:
         options["xla_cpu_multi_thread_eigen"] = False
         options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
     return jax.jit(_over_members, static_argnums=(0, 1, 2, 3), compiler_options=options)
+
+
+@contextmanager
+def running(plan: Plan) -> Iterator[None]:
+    """Make the plan's precision and device this thread's defaults."""
+    with jax.enable_x64(plan.dtype == "float64"), jax.default_device(plan.device):
+        yield
 
 
 @cache
@@ -124,7 +123,7 @@ def launch(
 ) -> Any:
     """`kernel(static, shared, *member)` for each member. Inactive members' results mean nothing."""
     run = _compiled(plan.brief, on_cpu() and plan.threads > 1)
-    return run(kernel, static, _sharing(plan), in_turn(plan), shared, place(plan, active), members)
+    return run(kernel, static, plan.member_mesh, plan.in_turn, shared, place(plan, active), members)
 
 
 @jax.jit

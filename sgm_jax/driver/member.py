@@ -94,45 +94,43 @@ def _blocked(curve: Any) -> bool:
 
 @jax.jit
 def _last_folds(matrices: jax.Array) -> jax.Array:
-    return matrices[:, -1]
+    return matrices[:, -1:]
 
 
 def collect(chunk: Chunk, outcome: Outcome, facts: dict[int, Facts]) -> dict[int, Member]:
     """Fetch the results of the members that `facts` has, by their place in the chunk."""
     train = chunk.sample.train
-    correlation = _last_folds(train.matrix) if isinstance(train, DenseCovariance) else None
-    estimate = outcome.estimate._replace(precision=None)  # type: ignore[arg-type]
-    fetched = devices.fetch(
-        (estimate, outcome.checked, correlation, chunk.sample.scale, outcome.stretch)
-    )
-    leaves, structure = jax.tree.flatten(fetched)
+    correlation = train.matrix if isinstance(train, DenseCovariance) else None
+    if correlation is not None and correlation.shape[1] > 1:
+        correlation = _last_folds(correlation)
+    outcome = outcome._replace(estimate=outcome.estimate._replace(precision=None))  # type: ignore[arg-type]
+    leaves, structure = jax.tree.flatten(devices.fetch((outcome, correlation, chunk.sample.scale)))
 
     members = {}
     for place, known in facts.items():
-        estimate, checked, correlation, scale, stretch = jax.tree.unflatten(
-            structure, (leaf[place] for leaf in leaves)
-        )
-        knobs, last, repaired = estimate.knobs, estimate.last, bool(outcome.repaired[place])
+        own, correlation, scale = jax.tree.unflatten(structure, (leaf[place] for leaf in leaves))
+        estimate, bottom = own.estimate, own.bottom
+        knobs, last, repaired = estimate.knobs, estimate.last, bool(own.repaired)
         member = Member(
             known.location,
             known.scale * scale,
             known.notes,
-            status=int(outcome.status[place]),
-            estimate=_symmetric(_triplets(checked.precision)),
-            correlation=correlation,
-            stretch=stretch,
+            status=int(own.status),
+            estimate=_symmetric(_triplets(own.precision)),
+            correlation=None if correlation is None else correlation[0],
+            stretch=own.stretch,
             curve1=_tried(last.curve),
             n=known.n,
             missing=known.missing,
             lam1=_decimal(last.lam),
             ridge=_decimal(knobs.ridge),
             score=float(last.score),
-            steps=int(checked.report.steps),
-            residual=float(checked.report.residual),
-            definite=bool(checked.definite),
+            steps=int(own.report.steps),
+            residual=float(own.report.residual),
+            definite=repaired or bool(bottom.definite),
             repaired=repaired,
-            floor=float(checked.floor),
-            lift=float(checked.lift) if repaired else 0.0,
+            floor=float(bottom.floor),
+            lift=float(bottom.lift) if repaired else 0.0,
         )
         if (first := estimate.first) is not None:
             member = member._replace(

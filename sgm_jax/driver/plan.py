@@ -29,8 +29,8 @@ FLOAT32_TOL = 1e-5
 # The share of a device's memory that a job plans for.
 MEMORY_SHARE = 0.7
 CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
-# A CPU solves a chunk's members in turn, so a larger chunk than this saves nothing.
-CPU_CHUNK_BYTES = 2**26
+# A CPU solves a chunk's members in turn. A larger chunk than this only touches more fresh memory.
+CPU_CHUNK_BYTES = 2**24
 
 
 class Shape(NamedTuple):
@@ -73,6 +73,24 @@ class Plan:
     brief: bool
     threads: int = 1
     size: int = 1
+
+    @property
+    def member_mesh(self) -> Mesh | None:
+        """The devices that share a chunk's members, if several do."""
+        return None if self.share_columns else self.mesh
+
+    @property
+    def sharers(self) -> int:
+        return 1 if self.member_mesh is None else self.member_mesh.size
+
+    @property
+    def in_turn(self) -> bool:
+        """Whether a chunk's members are solved one after another, not under `vmap`.
+
+        Under `vmap` every loop waits for its slowest member. That is the price of filling an
+        accelerator with small problems. A CPU, and a working set, is better off without it.
+        """
+        return on_cpu() or self.width is not None
 
 
 def _capacity(compute: Compute, device: jax.Device) -> float:
@@ -164,8 +182,7 @@ def resize(plan: Plan, shape: Shape, compute: Compute) -> Plan:
             f"{capacity / 1e9:.3g} GB is available: {advice if plan.form else ''}"
             "use fewer variables, fewer folds or validation rows, or raise Compute.memory"
         )
-    sharers = 1 if plan.mesh is None or plan.share_columns else plan.mesh.size
-    threads = 1
+    threads, sharers = 1, plan.sharers
     if plan.mesh is None:
         # On an accelerator, a second thread prepares one chunk while the other is solved.
         threads = int(min(_cores() if on_cpu() else 2, shape.replicates, capacity / peak))

@@ -16,9 +16,11 @@ from sgm_jax.driver.chunk import Chunk, Mask
 from sgm_jax.driver.member import Member, collect, refused
 from sgm_jax.driver.plan import Plan, Shape
 from sgm_jax.driver.settings import Settings
+from sgm_jax.solver.covariance import DenseCovariance
 from sgm_jax.tuning import folds
 from sgm_jax.tuning.folds import TRAIN, UNUSED, Recipe, Sample
 
+ALIGNMENT = 64
 INDEFINITE = "a covariance was not positive semidefinite; its negative eigenvalues are set to 0"
 
 
@@ -37,10 +39,6 @@ class Source(Protocol):
 
 def _from_rows(recipe: Recipe, _: None, rows: Any, roles: Any) -> Sample:
     return folds.from_rows(rows, roles, recipe)
-
-
-def _from_covariances(_: None, __: None, cov: Any, validation: Any, n: Any) -> Sample:
-    return folds.from_covariances(cov, validation, n, standardize=False)
 
 
 def _check(_: None, __: None, sample: Sample) -> Any:
@@ -84,7 +82,9 @@ class Rows:
 
     def prepare(self, plan: Plan, active: Mask, arrays: Any, missing: bool) -> tuple[Sample, bool]:
         recipe = self._recipe(plan, missing)
-        sample = devices.launch(plan, _from_rows, recipe, None, active, *arrays)
+        sample = devices.launch(
+            plan, _from_rows, recipe, None, active, *devices.place(plan, arrays)
+        )
         return sample, plan.form and (missing or recipe.transform in ("spearman", "kendall"))
 
 
@@ -99,10 +99,13 @@ class Covariances:
     def read(self, member: int, plan: Plan) -> tuple[tuple[NDArray[Any], ...], Facts]:
         n, standardize = self.n[member], self.settings.standardize
         *matrices, facts = clean_covariances(*self.matrices(member), n, self.names, standardize)
-        return (*matrices, np.asarray(n)), facts
+        return (*(matrix[None] for matrix in matrices), np.array([n])), facts
 
     def prepare(self, plan: Plan, active: Mask, arrays: Any, missing: bool) -> tuple[Sample, bool]:
-        return devices.launch(plan, _from_covariances, None, None, active, *arrays), True
+        train, held_out, n = arrays
+        share, scale = np.ones_like(n), np.ones((plan.size, self.shape.p))
+        parts = DenseCovariance(train), DenseCovariance(held_out), n, share, scale
+        return Sample._make(devices.place(plan, parts)), True
 
 
 @dataclass(frozen=True)
@@ -138,12 +141,12 @@ class FitJob:
         for place, known in facts.items():
             log_units[place] = np.log(known.scale)
             active[place] = True
-        if not devices.in_turn(plan):
+        if not plan.in_turn:
             # Under `vmap` an idle member is solved too, so it must be harmless.
             for buffer in stacked:
                 buffer[~active] = buffer[active.argmax()]
         missing = any(known.missing for known in facts.values())
-        sample, doubtful = self.source.prepare(plan, active, devices.place(plan, stacked), missing)
+        sample, doubtful = self.source.prepare(plan, active, stacked, missing)
         if doubtful:
             sound = devices.fetch(devices.launch(plan, _check, None, None, active, sample))
             if (indefinite := active & ~sound).any():
@@ -158,4 +161,8 @@ class FitJob:
 
 
 def _buffer(plan: Plan, like: NDArray[Any]) -> NDArray[Any]:
-    return np.zeros((plan.size, *like.shape), plan.dtype if like.dtype.kind == "f" else like.dtype)
+    """Zeros for a chunk of such arrays, aligned so that a CPU device needs no copy of them."""
+    dtype = np.dtype(plan.dtype if like.dtype.kind == "f" else like.dtype)
+    size = plan.size * like.size * dtype.itemsize
+    memory = np.zeros(size + ALIGNMENT, np.uint8)
+    return memory[-memory.ctypes.data % ALIGNMENT :][:size].view(dtype).reshape(-1, *like.shape)

@@ -111,10 +111,15 @@ def sgm_path(fold: Fold, adaptation: Adaptation | None, layout: Layout) -> Path:
 
 def pattern_is_enough(fold: Fold, adaptation: Adaptation, estimate: Columns, lam: Array) -> Array:
     """Whether the optimality conditions hold at every pair outside the estimate's slots."""
-    pull = ColumnLassos(fold.train, fold.prior, regress=False).strongest_pull(
-        estimate, free=jnp.inf
+    problem = ColumnLassos(fold.train, fold.prior, regress=False)
+    ease = adaptation.offset**adaptation.power
+    # No covariance exceeds the largest variance. With the paper's offset, that is proof enough.
+    bound = jnp.max(fold.train.variances) * largest(jnp.sum(jnp.abs(estimate.value), axis=1))
+    return lax.cond(
+        (bound * ease <= lam) & (fold.prior is None),
+        lambda: jnp.array(True),
+        lambda: problem.strongest_pull(estimate, free=jnp.inf) * ease <= lam,
     )
-    return pull * adaptation.offset**adaptation.power <= lam
 
 
 @partial(jax.jit, static_argnames=("max_steps", "width"))

@@ -17,10 +17,11 @@ def default_offset(n: Array, p: int) -> Array:
 def inverse_power(strength: Array, offset: Array, power: Array) -> Array:
     """`(strength + offset) ** -power`, with a finite derivative at every finite value."""
     base = strength + offset
-    finite = -power * jnp.log(base) < jnp.log(jnp.finfo(base.dtype).max) / 2
+    logs = lax.stop_gradient(-power * jnp.log(base))
+    finite = logs < jnp.log(jnp.finfo(base.dtype).max) / 2
     # Beyond the root of the largest float, the derivative would overflow. It is taken as 0.
     tame = jnp.exp(-power * jnp.log(jnp.where(finite, base, 1)))
-    return jnp.where(finite, tame, lax.stop_gradient(base**-power))
+    return jnp.where(finite, tame, jnp.exp(logs))
 
 
 def adaptive_weights(pilot: ArrayLike, offset: ArrayLike, power: ArrayLike = 1) -> Array:

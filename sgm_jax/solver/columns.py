@@ -48,15 +48,26 @@ def pick(table: Array, *index: Array) -> Array:
     return table.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
-def along(index: Array) -> tuple[Array, Array]:
-    """The full index of `table[j, index[j, k]]`."""
-    return jnp.arange(len(index), dtype=index.dtype)[:, None], index
+def _flat(table: Array, index: Array) -> Array:
+    # One number for each position is gathered and scattered faster than a pair.
+    return jnp.arange(len(index), dtype=index.dtype)[:, None] * table.shape[1] + index
+
+
+def take(table: Array, index: Array) -> Array:
+    """`table[j, index[j, k]]`."""
+    return pick(table.ravel(), _flat(table, index))
+
+
+def put(table: Array, index: Array, values: Array, add: bool = False) -> Array:
+    """The table with `values[j, k]` written at, or added to, `table[j, index[j, k]]`."""
+    at = table.ravel().at[_flat(table, index)]
+    write = at.add if add else at.set
+    return write(values, mode="promise_in_bounds", wrap_negative_indices=False).reshape(table.shape)
 
 
 def spread(columns: Columns, p: int) -> Array:
     """The listed columns in full, one in each row."""
-    table = jnp.zeros((len(columns.index), p), columns.value.dtype)
-    return table.at[along(columns.index)].add(columns.value, wrap_negative_indices=False)
+    return put(jnp.zeros((len(columns.index), p), columns.value.dtype), *columns, add=True)
 
 
 def densify(matrix: Matrix) -> Array:
@@ -77,7 +88,7 @@ def select(matrix: Array, priority: Array, width: int) -> Columns:
     first = jnp.where(jnp.eye(p, dtype=bool), jnp.inf, jnp.nan_to_num(priority))
     level, index = lax.top_k(jnp.pad(first, ((0, 0), (0, 1)), constant_values=-jnp.inf), width + 1)
     index = index[:, :width]
-    return Columns(index, pick(matrix, *along(index))).only(level[:, :width] > level[:, width:])
+    return Columns(index, take(matrix, index)).only(level[:, :width] > level[:, width:])
 
 
 def mirrored(columns: Columns) -> Array:
@@ -89,8 +100,8 @@ def mirrored(columns: Columns) -> Array:
     def look_up(tile: Array, found: Array) -> Array:
         first = jnp.minimum(tile * size, p - size).astype(index.dtype)
         listed = Columns(*(lax.dynamic_slice_in_dim(part, first, size) for part in columns))
-        local = jnp.clip(index - first, 0, size - 1)
-        return jnp.where(local == index - first, pick(spread(listed, p), local, owner), found)
+        table, local = spread(listed, p).ravel(), jnp.clip(index - first, 0, size - 1)
+        return jnp.where(local == index - first, pick(table, local * p + owner), found)
 
     found = lax.fori_loop(0, -(-p // size), look_up, jnp.zeros_like(columns.value))
     return jnp.where(columns.used, found, 0)

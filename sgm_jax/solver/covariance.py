@@ -5,9 +5,9 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from sgm_jax.solver.columns import Columns, Matrix, along, pick, spread
+from sgm_jax.solver.columns import Columns, Matrix, pick, put, spread, take
 from sgm_jax.solver.products import einsum, matmul
-from sgm_jax.solver.tiles import map_tiles, on_cpu, tile_size
+from sgm_jax.solver.tiles import map_tiles, on_cpu, tile_size, unfused
 
 # Rows added in one pass over the running sum. Widths are multiples of it.
 SLOTS_PER_PASS = 8
@@ -54,14 +54,8 @@ class DenseCovariance(NamedTuple):
 
     def blocks(self, left: Array, right: Array) -> Array:
         """The submatrices with rows `left[b]` and columns `right[b]`."""
-        # The condition always holds. It keeps XLA from fusing the positions into the gather, which
-        # on a CPU under JAX 0.10 makes that four times slower.
-        flat = lax.cond(
-            left[0, 0] >= 0,
-            lambda: left[:, :, None] * len(self.matrix) + right[:, None, :],
-            lambda: jnp.zeros((*left.shape, right.shape[1]), left.dtype),
-        )
-        return pick(self.matrix.reshape(-1), flat)
+        flat = left[:, :, None] * len(self.matrix) + right[:, None, :]
+        return pick(self.matrix.ravel(), unfused(flat))
 
     def quadratic(self, matrix: Matrix) -> Array:
         """`x @ cov @ x` for each column x."""
@@ -69,7 +63,7 @@ class DenseCovariance(NamedTuple):
             return einsum("ji,ji->j", matrix, matmul(matrix, self.matrix))
 
         def of_tile(tile: Columns) -> Array:
-            return einsum("jk,jk->j", tile.value, pick(self.times(tile), *along(tile.index)))
+            return einsum("jk,jk->j", tile.value, take(self.times(tile), tile.index))
 
         return map_tiles(of_tile, matrix, tile_size(len(self.matrix), len(matrix.index)))
 
@@ -90,7 +84,7 @@ class DataCovariance(NamedTuple):
     def times(self, columns: Columns) -> Array:
         product = einsum("jn,in->ji", combine(self.factor, columns), self.factor)
         shifted = columns.value * pick(self.shift, columns.index)
-        return product.at[along(columns.index)].add(shifted)
+        return put(product, columns.index, shifted, add=True)
 
     def blocks(self, left: Array, right: Array) -> Array:
         def block(rows: Array, others: Array) -> Array:

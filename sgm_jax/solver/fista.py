@@ -62,8 +62,7 @@ def _step(problem: Lasso, metric: Array, run: _Run) -> _Run:
     carried, curved_carried = run.momentum * run.move, run.momentum * run.curved_move
     size = (1 / run.lipschitz) * (1 / metric)
     ahead = run.x + carried - size * (run.gradient + curved_carried)
-    x = soft_threshold(ahead, size * problem.penalty)
-    move = x - run.x
+    move = soft_threshold(ahead, size * problem.penalty) - run.x
     curved_move = hessian.times(move)
 
     descent = move - carried
@@ -73,11 +72,11 @@ def _step(problem: Lasso, metric: Array, run: _Run) -> _Run:
     safe = curvature <= STABLE_CURVATURE * run.lipschitz
     onward = hessian.inner(metric * descent, move) > 0
     return _Run(
-        x=jnp.where(safe, x, run.x),
-        gradient=jnp.where(safe, run.gradient + curved_move, run.gradient),
+        x=run.x + jnp.where(safe, move, 0),
+        gradient=run.gradient + jnp.where(safe, curved_move, 0),
         move=move,
         curved_move=curved_move,
-        momentum=(safe & onward).astype(x.dtype),
+        momentum=(safe & onward).astype(move.dtype),
         lipschitz=jnp.where(
             safe,
             jnp.maximum(LIPSCHITZ_DECAY * run.lipschitz, curvature),
@@ -96,8 +95,8 @@ def descend(
 
     def unfinished(state: tuple[_Run, Array]) -> Array:
         run, steps = state
-        residual = largest(violation(run.x, run.gradient, problem.penalty))
-        open_ended = (residual > RUN_MARGIN * tol) & jnp.isfinite(residual)
+        open_ended = jnp.any(violation(run.x, run.gradient, problem.penalty) > RUN_MARGIN * tol)
+        open_ended &= jnp.all(jnp.isfinite(run.lipschitz))
         return open_ended & (steps < jnp.minimum(budget, STEPS_PER_RUN))
 
     def advance(state: tuple[_Run, Array]) -> tuple[_Run, Array]:

@@ -24,12 +24,14 @@ class Pattern(NamedTuple):
 
     Attributes:
         slots: The entries, and as their values their positions in the packed vector.
+        origin: The slot of each position, counted through all columns. A spare one's is -1.
         row: The row of each position.
         mirror: The position of each position's mirror image.
         target, source: (blocks,) The segments that each block writes and reads.
     """
 
     slots: Columns
+    origin: Array
     row: Array
     mirror: Array
     target: Array
@@ -37,7 +39,7 @@ class Pattern(NamedTuple):
 
     def pack(self, values: Array, fill: float) -> Array:
         """Move values from the slots to the packed vector."""
-        return _place(self.slots, values, jnp.full(self.row.shape, fill, values.dtype))
+        return _pack(self.origin, values, fill)
 
     def unpack(self, packed: Array) -> Columns:
         values = pick(packed, self.slots.value)
@@ -61,9 +63,8 @@ class Pattern(NamedTuple):
         return jax.ops.segment_sum(sums, column, len(self.slots.index))
 
 
-def _place(slots: Columns, values: Array, packed: Array) -> Array:
-    position = jnp.where(slots.used, slots.value, packed.size)
-    return packed.at[position].set(values, mode="drop")
+def _pack(origin: Array, values: Array, fill: Array | float) -> Array:
+    return jnp.where(origin < 0, fill, pick(values.ravel(), jnp.maximum(origin, 0)))
 
 
 def segments_needed(used: Array) -> Array:
@@ -86,12 +87,16 @@ def arrange(columns: Columns, capacity: int) -> Pattern:
     # By Cauchy-Schwarz, the blocks bound the segments.
     segments = math.isqrt(p * capacity)
     own = jnp.arange(segments * SEGMENT, dtype=jnp.int32)
-    row = _place(slots, slots.index, jnp.zeros_like(own))
-    mirror = _place(slots, mirrored(slots), own)
+    position = jnp.where(used, slots.value, own.size).ravel()
+    origin = (
+        jnp.full_like(own, -1).at[position].set(jnp.arange(used.size, dtype=jnp.int32), mode="drop")
+    )
+    row, mirror = _pack(origin, slots.index, 0), _pack(origin, mirrored(slots), own)
 
     column = jnp.repeat(columns.owner, count**2, total_repeat_length=capacity)
     within = jnp.arange(capacity, dtype=jnp.int32) - (jnp.cumsum(count**2) - count**2)[column]
     target, source = jnp.divmod(within, count[column])
     # Spare blocks write past the last segment, where their sums are dropped.
     target = jnp.where(target < count[column], first[column] + target, segments)
-    return Pattern(slots, row, mirror, target, jnp.minimum(first[column] + source, segments - 1))
+    source = jnp.minimum(first[column] + source, segments - 1)
+    return Pattern(slots, origin, row, mirror, target, source)

@@ -27,6 +27,15 @@ def map_factorising(function: Callable[..., Any], *arguments: Any) -> Any:
     return jax.vmap(function)(*arguments)
 
 
+def unfused(values: Array) -> Array:
+    """The same integers, written out before they are used.
+
+    XLA's CPU backend fuses the making of an index into each gather and scatter that reads it, and
+    then vectorises neither. Under JAX 0.10 it drops `lax.optimization_barrier` too soon to help.
+    """
+    return lax.while_loop(lambda values: values.ravel()[0] < 0, jnp.abs, values)
+
+
 def tile_size(entries_per_column: int, columns: int) -> int:
     """How many columns to take at once: what stays in a core's cache, or fills an accelerator."""
     if on_cpu():

@@ -13,13 +13,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from sgm_jax.solver.columns import Columns, along, pick
+from sgm_jax.solver.columns import Columns, pick, put, take
 from sgm_jax.solver.covariance import Covariance
 from sgm_jax.solver.fista import Lasso, can_improve, descend, rounding_floor, unstarted, verdict
 from sgm_jax.solver.hessians import GatheredColumns
 from sgm_jax.solver.penalty import steepest, violation, weigh
 from sgm_jax.solver.solution import Report, Status, flag, largest
-from sgm_jax.solver.tiles import map_tiles, tile_size, update_tiles
+from sgm_jax.solver.tiles import map_tiles, tile_size, unfused, update_tiles
 
 NARROWEST = 32
 # A column's entries are dealt into this many buckets, and each bucket names one candidate. That
@@ -64,8 +64,8 @@ class ColumnLassos:
         """The gradient in the slots, and its size at every other entry."""
         shifted = columns.value - columns.unit if self.regress else columns.value
         product = self.cov.times(Columns(columns.index, shifted))
-        gradient = pick(product, *along(columns.index)) - (0 if self.regress else columns.unit)
-        return gradient, jnp.abs(product).at[along(columns.index)].set(0, mode="promise_in_bounds")
+        gradient = take(product, columns.index) - (0 if self.regress else columns.unit)
+        return gradient, jnp.abs(put(product, columns.index, jnp.zeros_like(gradient)))
 
     def weights_of(self, columns: Columns) -> Array:
         if self.weights is None:
@@ -94,7 +94,7 @@ class WorkingSet(NamedTuple):
         columns: The support, in the leading slots.
         size: The number of used slots.
         candidates: (m, BUCKETS) Entries outside the support, strongest first.
-        pull: (m, BUCKETS) The lam below which each candidate violates its condition.
+        pull: (m, BUCKETS) The lams below which they violate their conditions, in any order.
         residual: The largest violation of the optimality conditions.
         steps: The steps of the last run.
     """
@@ -115,19 +115,27 @@ def open_working_set(columns: Columns) -> WorkingSet:
     return WorkingSet(columns, size, candidates, pull, pull[:, 0], jnp.zeros_like(size))
 
 
-def _strongest(pull: Array) -> tuple[Array, Array]:
-    """The position and value of each bucket's largest pull, in falling order."""
+def _strongest(pull: Array, owner: Array) -> tuple[Array, Array]:
+    """The positions of the buckets' largest pulls, strongest first, and those pulls rounded up."""
     count, p = pull.shape
-    dealt = jnp.pad(pull, ((0, 0), (0, -p % BUCKETS))).reshape(count, -1, BUCKETS)
-    best = jnp.max(dealt, axis=1)
-    bucket = jnp.arange(BUCKETS, dtype=jnp.int32)
-    position = jnp.arange(dealt.shape[1], dtype=jnp.int32)[:, None] * BUCKETS + bucket
-    position = jnp.max(jnp.where(dealt == best[:, None], position, 0), axis=1)
-    # Comparing all pairs vectorises, and a sort does not.
-    other, own = best[:, :, None], best[:, None, :]
-    ahead = (other > own) | ((other == own) & (bucket[:, None] < bucket))
-    rank = along(jnp.sum(ahead, axis=1, dtype=jnp.int32))
-    return jnp.zeros_like(position).at[rank].set(position), jnp.zeros_like(best).at[rank].set(best)
+    layers = -(-p // BUCKETS)
+    # Positive floats order as their bits do. With its layer in its last bits, one maximum of the
+    # pulls gives both the value and the position.
+    bits = jnp.dtype(f"int{8 * pull.dtype.itemsize}")
+    last = 2 ** (layers - 1).bit_length() - 1
+    layer = jnp.arange(p, dtype=bits) // BUCKETS
+    keys = jnp.minimum(pull, jnp.finfo(pull.dtype).max).view(bits) & ~last | layer
+    whole, rest = jnp.split(keys, [p - p % BUCKETS], axis=1)
+    keys = jnp.max(whole.reshape(count, -1, BUCKETS), axis=1, initial=0)
+    keys = unfused(jnp.maximum(keys, jnp.pad(rest, ((0, 0), (0, BUCKETS - p % BUCKETS)))))
+    bucket, found = jnp.arange(BUCKETS, dtype=bits), keys > last
+    position = jnp.where(found, ((keys & last) * BUCKETS + bucket).astype(owner.dtype), owner)
+
+    # Comparing all pairs vectorises, and a sort does not. XLA fuses sums of up to 32 terms.
+    distinct = keys & -BUCKETS | bucket
+    ahead = (half[:, :, None] > distinct[:, None, :] for half in jnp.split(distinct, 2, axis=1))
+    rank = jnp.add(*(jnp.sum(half, axis=1, dtype=owner.dtype) for half in ahead))
+    return put(position, unfused(rank), position), jnp.where(found, keys | last, 0).view(pull.dtype)
 
 
 def _solve_tile(
@@ -137,10 +145,7 @@ def _solve_tile(
     index, value = tile.columns
     owner = index[:, :1]
     turn = jnp.arange(width, dtype=jnp.int32) - tile.size[:, None]
-    offered = jnp.where(tile.pull > 0, tile.candidates, owner)
-    offered = jnp.where(
-        turn < BUCKETS, pick(offered, *along(jnp.clip(turn, 0, BUCKETS - 1))), owner
-    )
+    offered = jnp.where(turn < BUCKETS, take(tile.candidates, turn.clip(0, BUCKETS - 1)), owner)
     columns = Columns(jnp.where(turn < 0, index[:, :width], offered), value[:, :width])
 
     lasso = problem.restrict(columns, lam)
@@ -149,21 +154,22 @@ def _solve_tile(
 
     keep = (x != 0).at[:, 0].set(True)
     count = jnp.cumsum(keep, axis=1, dtype=jnp.int32)
-    slot = along(jnp.where(keep, count - 1, index.shape[1]))
-    index = jnp.broadcast_to(owner, index.shape).at[slot].set(columns.index, mode="drop")
-    value = jnp.zeros_like(value).at[slot].set(x, mode="drop")
+    # Each dropped entry goes to an unused slot, counted from the end.
+    slot = jnp.where(keep, count - 1, width - 1 - jnp.arange(width, dtype=jnp.int32) + count)
+    index = put(jnp.broadcast_to(owner, index.shape), slot, jnp.where(keep, columns.index, owner))
+    value = put(jnp.zeros_like(value), slot, x)
     steps = jnp.full_like(tile.steps, steps)
     return tile._replace(columns=Columns(index, value), size=count[:, -1], steps=steps)
 
 
 def _check_tile(problem: ColumnLassos, lam: Array, tol: Array, tile: WorkingSet) -> WorkingSet:
     gradient, slope = problem.survey(tile.columns)
-    weights = problem.weights_of(tile.columns)
+    weights, owner = problem.weights_of(tile.columns), tile.columns.index[:, :1]
     inside = violation(tile.columns.value, gradient, problem.penalty(tile.columns, lam))
     penalty = weigh(lam, weights)
     outside = jnp.max(jnp.where(slope > penalty, slope - penalty, 0), axis=1)
     residual = jnp.maximum(largest(inside, axis=1), outside)
-    candidates, pull = _strongest(jnp.where(slope > tol, (slope - tol) / weights, 0))
+    candidates, pull = _strongest(jnp.where(slope > tol, (slope - tol) / weights, 0), owner)
     return tile._replace(candidates=candidates, pull=pull, residual=residual)
 
 
@@ -208,7 +214,7 @@ def minimise_columns(
         residual = largest(state.residual)
         floor = rounding_floor(state.columns.value * pick(variances, state.columns.index))
         report = verdict(residual, floor, tol, report.steps + jnp.maximum(jnp.max(state.steps), 1))
-        full = (state.size == widest) & (state.pull[:, 0] > lam)
+        full = (state.size == widest) & jnp.any(state.pull > lam, axis=1)
         return state, floor, flag(report, jnp.any(full), Status.TOO_NARROW)
 
     state = state._replace(residual=jnp.full_like(state.residual, jnp.inf))

@@ -57,9 +57,9 @@ def _attempts(
     draws: Draws, settings: Settings, plan: Plan, members: Members, wanted: Mask
 ) -> list[_Attempt]:
     chunk, truth = draws.chunk(settings, plan, members, wanted)
-    knobs = chunk.knobs(chunk.first_ridge, settings.pilot_ridge, settings.power or 1.0)
+    knobs = chunk.knobs(chunk.first_ridge, power=settings.power or 1.0)
     pilot = chunk.pilot(knobs, wanted)
-    found = chunk.launch(_recovers, None, wanted, devices.place(plan, knobs), pilot, truth)
+    found = chunk.launch(_recovers, None, wanted, knobs, pilot, truth)
     return [
         _Attempt(*row) for row in zip(*(part[wanted] for part in devices.fetch(found)), strict=True)
     ]

@@ -64,7 +64,7 @@ def _trials(
 ) -> list[_Trial]:
     chunk, truth = draws.chunk(settings, plan, members, wanted)
     outcome = chunk.solve()
-    estimate = outcome.checked.precision, chunk.sample.scale
+    estimate = outcome.precision, chunk.sample.scale
     measures = devices.fetch(devices.launch(plan, _measure, None, None, wanted, *estimate, truth))
     rows = np.column_stack(measures)[wanted].tolist()
     # A generator's matrix that was refused is NaN, and so are its risks.

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from sgm_jax.methods.path import as_matrix
+from sgm_jax.methods.path import Fold, as_matrix
 from sgm_jax.methods.weights import dense_weights
 from sgm_jax.solver.columns import Columns, Matrix, densify
 from sgm_jax.solver.definite import minimise_definite
@@ -32,57 +32,58 @@ SAFE_SHARE = 0.5
 LARGEST_PROJECTED = 1000
 
 
-class Checked(NamedTuple):
-    """An estimate, and what is known of its eigenvalues.
+class Bottom(NamedTuple):
+    """What is known of an estimate's smallest eigenvalue.
 
     Attributes:
-        safe: No eigenvalue is below `SAFE_SHARE * floor`.
-        definite: None is below zero.
+        safe: It is above `SAFE_SHARE * floor`.
+        definite: It is above zero.
         lift: Where p is too large for (3.1): what the diagonal must gain to meet the floor.
     """
 
-    precision: Matrix
-    report: Report
     floor: Array
     safe: Array
     definite: Array
     lift: Array
 
 
-def inspect(spec: Spec, prior: Array | None, sample: Sample, estimate: Estimate) -> Checked:
-    fold = build_fold(last_fold(by_fold(sample)), estimate.knobs.ridge, prior)
-    floor = 1 / top_eigenvalue(fold.train)
-    precision, report = estimate.precision, estimate.last.report
+def _fitted(prior: Array | None, sample: Sample, estimate: Estimate) -> Fold:
+    return build_fold(last_fold(by_fold(sample)), estimate.knobs.ridge, prior)
+
+
+def inspect(_: None, __: None, sample: Sample, estimate: Estimate) -> Bottom:
+    floor = 1 / top_eigenvalue(_fitted(None, sample, estimate).train)
     if len(sample.scale) > LARGEST_PROJECTED:
-        bottom = bottom_bound(precision)
-        return Checked(
-            precision, report, floor, bottom > SAFE_SHARE * floor, bottom > 0, floor - bottom
-        )
-    precision = densify(precision)
+        least = bottom_bound(estimate.precision)
+        return Bottom(floor, least > SAFE_SHARE * floor, least > 0, floor - least)
+    precision = densify(estimate.precision)
     safe = exceeds(precision, SAFE_SHARE * floor)
     definite = lax.cond(safe, lambda: safe, lambda: exceeds(precision, 0))
-    return Checked(precision, report, floor, safe, definite, jnp.zeros_like(floor))
+    return Bottom(floor, safe, definite, jnp.zeros_like(floor))
 
 
 def repair(
-    spec: Spec, prior: Array | None, sample: Sample, estimate: Estimate, checked: Checked
-) -> Checked:
-    precision, knobs = checked.precision, estimate.knobs
-    checked = checked._replace(definite=jnp.array(True))
-    if isinstance(precision, Columns):
-        lifted = precision.value + checked.lift * precision.unit
-        return checked._replace(precision=Columns(precision.index, lifted))
-    if len(precision) > LARGEST_PROJECTED:
-        return checked._replace(precision=precision + checked.lift * jnp.eye(len(precision)))
+    spec: Spec,
+    prior: Array | None,
+    sample: Sample,
+    estimate: Estimate,
+    bottom: Bottom,
+    wanted: Array,
+) -> tuple[Matrix, Report]:
+    """The estimate, raised to its floor if that is `wanted`, and its last stage's report."""
+    precision, report, knobs = estimate.precision, estimate.last.report, estimate.knobs
+    p = len(sample.scale)
+    if p > LARGEST_PROJECTED:
+        lift = jnp.where(wanted, bottom.lift, 0)
+        if isinstance(precision, Columns):
+            return Columns(precision.index, precision.value + lift * precision.unit), report
+        return precision + lift * jnp.eye(p, dtype=lift.dtype), report
 
-    whole = last_fold(by_fold(sample))
-    cov = as_matrix(build_fold(whole, knobs.ridge, prior).train)
-    penalty = weigh(
-        estimate.last.lam, dense_weights(adapt(estimate.pilot, whole.n, knobs), prior, cov)
-    )
-    tol = (1 - ROUNDING_SHARE) * knobs.tol
-    precision, report = minimise_definite(
-        cov, penalty, checked.floor, precision, tol, spec.max_steps
-    )
-    report = report._replace(steps=checked.report.steps + report.steps)
-    return checked._replace(precision=precision, report=report)
+    def project(start: Array) -> tuple[Array, Report]:
+        cov = as_matrix(_fitted(prior, sample, estimate).train)
+        weights = dense_weights(adapt(estimate.pilot, sample.n[-1], knobs), prior, cov)
+        penalty, tol = weigh(estimate.last.lam, weights), (1 - ROUNDING_SHARE) * knobs.tol
+        raised, own = minimise_definite(cov, penalty, bottom.floor, start, tol, spec.max_steps)
+        return raised, own._replace(steps=report.steps + own.steps)
+
+    return lax.cond(wanted, project, lambda start: (start, report), densify(precision))
