@@ -1,7 +1,7 @@
-"""Each feature through each interface that offers it, cold and warm, beside a peer if it has one.
+"""Each feature through each interface that offers it, cold and warm, beside its fastest peer.
 
-The input is a grid graph with n=300, to which nothing was tuned. "Cold" is a shape's first call in
-this process; for the command line it is a new process with an empty cache, and "warm" the next.
+A cold call compiles all that it needs. On the command line it is a new process with an empty
+cache, and the warm one is the next process.
 """
 
 import math
@@ -11,6 +11,8 @@ import sys
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,111 +20,215 @@ import jax
 import numpy as np
 import pandas as pd
 import typer
-from sklearn.covariance import GraphicalLassoCV
 
 import sgm_jax as ours
-from bench import problems, tuned_cd
+from bench import peers, problems, tuned_cd
 from bench.timing import CORES, Report, describe_machine, once, timed
 from sgm_jax.study import graphs
 
-N = 300
+DRAWS, FOLDS = 16, 5
+# Above this p the pure functions are given working sets.
+DENSE_UP_TO, WIDTH = 160, 128
 
 
 class Case(NamedTuple):
-    feature: str
-    interface: str
+    """`peer` takes our result, so that it can solve at the same penalties, and returns seconds."""
+
+    name: str
     call: Callable[[], Any]
+    peer: Callable[[Any], float] | None = None
     largest: int = 2000
-    peer: tuple[str, Callable[[], Any]] | None = None
 
 
-def cases(p: int, folder: Path) -> Iterator[Case]:
-    truth = graphs.grid(math.ceil(p**0.5) ** 2, 0.22)[:p, :p]
-    rows, more = (problems.rows(truth, N, seed) for seed in (0, 1))
-    cov, validation = np.cov(rows.T), np.cov(more.T)
-    lam, off = 0.8 * math.sqrt(math.log(p) / N), 1 - np.eye(p)
-    ridged, lams = problems.correlation(cov) + 0.01 * np.eye(p), lam * np.geomspace(3, 1, 10)
-    width = 128 if p > 160 else None
-    pd.DataFrame(rows).add_prefix("x").to_csv(file := folder / f"{p}.csv", index=False)
+def clock(call: Callable[..., Any], *arguments: Any) -> float:
+    return timed(partial(call, *arguments), 1).warm
 
-    def command() -> None:
-        line = [
-            sys.executable,
-            "-m",
-            "sgm_jax",
-            "fit",
-            file,
-            "--out",
-            folder / "out",
-            "--overwrite",
-        ]
-        subprocess.run(
-            line, check=True, capture_output=True, env=os.environ | {"XDG_CACHE_HOME": str(folder)}
-        )
 
-    def descent_path() -> None:
-        theta = np.diag(1 / np.diag(ridged))
-        gradient = theta @ ridged - np.eye(p)
-        for each in lams:
-            tuned_cd.descend_columns(ridged, theta, gradient, each, 1e-4)
+def on_all_cores(call: Callable[..., Any], *arguments: Any) -> float:
+    with ThreadPoolExecutor(CORES) as pool:
+        return clock(lambda: list(pool.map(call, *arguments)))
 
-    def rival(method: str) -> Callable[[], Any]:
-        return lambda: ours.fit_covariance(cov, N, validation=validation, method=method)
 
-    descent = "tuned_cd", lambda: tuned_cd.fit_one(cov, N, validation)
-    batch = "tuned_cd", lambda: tuned_cd.fit_batch([cov] * 16, N, [validation] * 16, CORES)
-    lasso = ("GraphicalLassoCV", lambda: GraphicalLassoCV().fit(rows)) if p <= 100 else None
-    slope = jax.jit(
-        jax.grad(lambda cov: ours.sgm(cov, N, lam, lam**2, width=width).precision.sum())
-    )
-    yield Case("validation fit", "fit_covariance", rival("sgm"), peer=descent)
-    yield Case("validation fit", "fit", lambda: ours.fit(rows, validation=more), peer=descent)
-    yield Case("cross-validation", "fit", lambda: ours.fit(rows), peer=lasso)
+def command(folder: Path, *words: Any) -> None:
+    """Run `sgm-jax`, with its compilation cache in the folder."""
+    environment = os.environ | {"XDG_CACHE_HOME": str(folder)}
+    line = [sys.executable, "-m", "sgm_jax", *map(str, words)]
+    subprocess.run(line, check=True, capture_output=True, env=environment)
+
+
+def tuned_fits(rows: np.ndarray, more: np.ndarray, folder: Path) -> Iterator[Case]:
+    n, cov, validation = len(rows), np.cov(rows.T), np.cov(more.T)
+    pd.DataFrame(rows).add_prefix("x").to_csv(file := folder / "rows.csv", index=False)
+
+    def fold(held_out: np.ndarray) -> None:
+        train = np.delete(rows, held_out, axis=0)
+        tuned_cd.fit_one(np.cov(train.T), len(train), np.cov(rows[held_out].T))
+
+    def folds(_: Any) -> float:
+        # Five tuned fits, and no final one: a little less than cross-validation.
+        return on_all_cores(fold, np.array_split(np.arange(n), FOLDS))
+
     yield Case(
-        "cross-validation", "estimator", lambda: ours.SimpleGraphMaker().fit(rows), peer=lasso
+        "validation: `fit_covariance`",
+        lambda: ours.fit_covariance(cov, n, validation=validation),
+        lambda _: clock(tuned_cd.fit_one, cov, n, validation),
     )
-    yield Case("cross-validation", "command line", command, 500)
-    yield Case("given penalties", "sgm", lambda: ours.sgm(cov, N, lam, lam**2, width=width))
     yield Case(
-        "path of 10",
-        "solve_path",
+        "validation: `fit`",
+        lambda: ours.fit(rows, validation=more),
+        lambda _: clock(lambda: tuned_cd.fit_one(np.cov(rows.T), n, np.cov(more.T))),
+    )
+    yield Case("cross-validation: `fit`", lambda: ours.fit(rows), folds)
+    yield Case("cross-validation: estimator", lambda: ours.SimpleGraphMaker().fit(rows), folds)
+    line = "fit", file, "--out", folder / "out", "--overwrite"
+    yield Case("cross-validation: command", lambda: command(folder, *line))
+    yield Case(
+        "CSV: `read_table`", lambda: ours.read_table(file), lambda _: clock(pd.read_csv, file)
+    )
+
+
+def given_penalties(rows: np.ndarray, more: np.ndarray) -> Iterator[Case]:
+    (n, p), cov = rows.shape, np.cov(rows.T)
+    tuned = ours.fit(rows, validation=more, ridge=0.05)
+    lam0, lam1, ridged = tuned.lam0, tuned.lam1, problems.ridged(cov, n)
+    lams, width = lam0 * np.geomspace(3, 1, 10), WIDTH if p > DENSE_UP_TO else None
+    both_stages = partial(ours.sgm, n=n, lam0=lam0, lam1=lam1, width=width)
+    slope = jax.jit(jax.grad(lambda cov: both_stages(cov).precision.sum()))
+    weights, floor = (
+        tuned.weights,
+        1.2 * np.linalg.eigvalsh(tuned.precision * np.outer(tuned.scale, tuned.scale))[0],
+    )
+
+    def descent(_: Any) -> float:
+        return clock(peers.descend_sgm, cov, n, lam0, lam1)
+
+    def refit(seed: int) -> None:
+        drawn = rows[np.random.default_rng(seed).integers(n, size=n)]
+        peers.descend_sgm(np.cov(drawn.T), n, lam0, lam1)
+
+    yield Case("given penalties: `sgm`", lambda: both_stages(cov), descent)
+    yield Case(
+        "given penalties: `fit_covariance`",
+        lambda: ours.fit_covariance(cov, n, lam0=lam0, lam1=lam1),
+        descent,
+    )
+    yield Case(
+        "path of 10: `solve_path`",
         lambda: ours.solve_path(ridged, lams, width=width),
-        peer=("tuned_cd", descent_path),
+        lambda _: clock(peers.descend_pilot, ridged, lams),
     )
-    yield Case("gradient", "sgm", lambda: slope(cov), 500)
+    yield Case("gradient: `sgm`", lambda: slope(cov))
     yield Case(
-        "definite repair", "solve_definite", lambda: ours.solve_definite(ridged, lam, off, 0.5), 500
-    )
-    for method in ("glasso", "galasso", "dtrace", "neighborhood", "clime"):
-        yield Case(f"tuned {method}", "fit_covariance", rival(method), 500)
-    yield Case("bootstrap of 16", "bootstrap", lambda: ours.bootstrap(rows, draws=16), 500)
-    yield Case(
-        "study of 16", "simulate", lambda: ours.simulate(truth, N, replicates=16), 500, batch
+        "repair: `solve_definite`",
+        lambda: ours.solve_definite(ridged, lam1, weights, abs(floor)),
+        largest=500,
     )
     yield Case(
-        "CSV input",
-        "read_table",
-        lambda: ours.read_table(file),
-        peer=("pandas", lambda: pd.read_csv(file)),
+        f"bootstrap of {DRAWS}",
+        lambda: ours.bootstrap(rows, tuned, draws=DRAWS),
+        lambda _: on_all_cores(refit, range(DRAWS)),
+        largest=500,
     )
 
 
-def main(p: list[int]) -> None:
-    """P lists the sizes, such as 20 100 500 2000. Times are seconds."""
+def rivals(rows: np.ndarray, more: np.ndarray) -> Iterator[Case]:
+    """A peer solves at the penalties that our search tried, and scores none of them."""
+    (n, p), cov, validation = rows.shape, np.cov(rows.T), np.cov(more.T)
+    correlation, ridged = problems.correlation(cov), problems.ridged(cov, n)
+    lam = 1.5 * math.sqrt(math.log(p) / n)
+
+    def tuned(method: str) -> Callable[[], ours.Fit]:
+        return lambda: ours.fit_covariance(cov, n, validation=validation, method=method)
+
+    def glasso(lams: np.ndarray) -> float:
+        return peers.glasso_fast(correlation[None], lams)[0]
+
+    def highs(lam: float) -> float:
+        # One column, scaled to all of them on every core.
+        return once(partial(peers.highs, ridged, lam, 0))[0] * p / CORES
+
+    yield Case("glasso: tuned", tuned("glasso"), lambda fit: glasso(fit.curve1.lam), 500)
+    yield Case(
+        "glasso: `solve_glasso`",
+        lambda: ours.solve_glasso(correlation, lam),
+        lambda _: glasso(np.array([lam])),
+        500,
+    )
+    yield Case("galasso: tuned", tuned("galasso"), largest=500)
+    yield Case(
+        "dtrace: tuned",
+        tuned("dtrace"),
+        lambda fit: clock(peers.descend_dtrace, ridged, fit.curve1.lam),
+    )
+    yield Case(
+        "neighborhood: tuned",
+        tuned("neighborhood"),
+        lambda fit: clock(peers.huge_neighborhoods, rows, fit.curve1.lam),
+    )
+    yield Case("clime: tuned", tuned("clime"), lambda fit: sum(map(highs, fit.curve1.lam)), 500)
+    yield Case(
+        "clime: `solve_clime`", lambda: ours.solve_clime(ridged, lam), lambda _: highs(lam), 500
+    )
+
+
+def studies(truth: np.ndarray, n: int, folder: Path) -> Iterator[Case]:
+    def descent(seed: int) -> None:
+        noise = np.random.default_rng(seed).standard_normal((2, n, len(truth)))
+        cov, validation = (np.cov(part.T) for part in noise @ root)
+        tuned_cd.fit_one(cov, n, validation)
+
+    root = np.linalg.inv(np.linalg.cholesky(truth))
+    yield Case(
+        f"study of {DRAWS}: `simulate`",
+        lambda: ours.simulate(truth, n, replicates=DRAWS),
+        lambda _: on_all_cores(descent, range(DRAWS)),
+        largest=500,
+    )
+    line = "simulate", "-n", n, "-p", len(truth), "--replicates", DRAWS
+    yield Case(f"study of {DRAWS}: command", lambda: command(folder, *line), largest=500)
+
+
+def cases(p: int, genes: pd.DataFrame | None, folder: Path) -> Iterator[Case]:
+    if genes is None:
+        truth = graphs.grid(math.ceil(p**0.5) ** 2, 0.22)[:p, :p]
+        rows, more = (problems.rows(truth, 300, seed) for seed in (0, 1))
+        yield from studies(truth, len(rows), folder)
+    else:
+        table = genes[genes.var().nlargest(p).index].sample(frac=1, random_state=0).to_numpy()
+        rows, more = np.split(table, [2 * len(table) // 3])
+    yield from tuned_fits(rows, more, folder)
+    yield from given_penalties(rows, more)
+    yield from rivals(rows, more)
+
+
+def cell(case: Case) -> str:
+    jax.clear_caches()
+    cold, warm, result = timed(case.call, 1)
+    peer = "" if case.peer is None else f" ({warm / case.peer(result):.2g}x)"
+    failed = "" if np.all(getattr(result, "converged", True)) else ", not converged"
+    return f"{cold:.2g} / {warm:.2g}{peer}{failed}"
+
+
+def main(p: list[int], genes: Path | None = None, only: str = "") -> None:
+    """P lists the sizes. A cell holds cold and warm seconds, and the warm time over the peer's.
+
+    The input is a grid graph with n=300, or the P most variable columns of the table GENES.
+    ONLY keeps the rows whose names contain it.
+    """
     describe_machine()
     warnings.simplefilter("ignore")
-    tuned_cd.fit_one(np.eye(3) + 0.1, N, np.eye(3))
+    table = None if genes is None else ours.read_table(genes).values
+    cells: dict[str, dict[str, str]] = {}
+    for size in p:
+        with tempfile.TemporaryDirectory() as folder:
+            for case in cases(size, table, Path(folder)):
+                if only in case.name:
+                    found = cell(case) if size <= case.largest else ""
+                    cells.setdefault(case.name, {})[f"p={size}"] = found
+                    print(f"p={size}, {case.name}: {found}", file=sys.stderr)
     report = Report()
-    with tempfile.TemporaryDirectory() as folder:
-        for size in p:
-            for case in cases(size, Path(folder)):
-                if size <= case.largest:
-                    cold, warm, _ = timed(case.call, 1)
-                    peer = (
-                        "" if case.peer is None else f"{case.peer[0]} {once(case.peer[1])[0]:.3g}"
-                    )
-                    row = {"p": size, "feature": case.feature, "interface": case.interface}
-                    report.add(row | {"cold": f"{cold:.3g}", "warm": f"{warm:.3g}", "peer": peer})
+    for name, row in cells.items():
+        report.add({"feature": name} | row)
 
 
 if __name__ == "__main__":

@@ -28,5 +28,10 @@ def correlation(cov: np.ndarray) -> np.ndarray:
     return cov / deviation[..., None] / deviation[..., None, :]
 
 
+def ridged(cov: np.ndarray, n: int) -> np.ndarray:
+    """The correlations with the paper's ridge."""
+    return correlation(cov) + 0.05 * np.sqrt(np.log(len(cov)) / n) * np.eye(len(cov))
+
+
 def real(folder: Path, name: str) -> pd.DataFrame:
     return read_table(folder / f"{name}.csv.gz").values

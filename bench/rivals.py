@@ -1,61 +1,17 @@
-"""Each rival beside its fastest peer, on the same penalties and cores.
+"""Each rival beside its fastest peer, on the same penalties and cores."""
 
-Needs `Rscript` with glassoFast on the PATH, and pyhuge.
-"""
-
-import subprocess
-import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from pathlib import Path
 
 import numpy as np
-from scipy.optimize import linprog
 
-from bench import problems, tuned_cd
-from bench.conditions import glasso_violation, symmetric_violation
+from bench import problems
+from bench.conditions import symmetric_violation
+from bench.peers import descend_dtrace, glasso_fast, highs, huge_neighborhoods
 from bench.timing import CORES, Report, describe_machine, once, timed
 from sgm_jax import fit_covariance, solve_clime
 
-N, TOL = 400, 1e-4
-
-
-def glasso_fast(covs: np.ndarray, lams: np.ndarray) -> tuple[float, float]:
-    """Seconds and violation, at the loosest threshold that comes within twice the tolerance."""
-    p = covs.shape[-1]
-    with tempfile.TemporaryDirectory() as folder:
-        covs.tofile(file := Path(folder, "covs"))
-        for threshold in (1e-3, 3e-4, 1e-4, 3e-5, 1e-5):
-            script = Path(__file__).with_name("glasso_fast.R")
-            command = ["Rscript", script, file, *map(str, (p, threshold, CORES, *lams))]
-            seconds = float(subprocess.run(command, check=True, capture_output=True).stdout)
-            last = np.fromfile(f"{file}.out").reshape(covs.shape)
-            worst = glasso_violation(last[0], covs[0], lams[-1] * (1 - np.eye(p)))
-            if worst <= 2 * TOL:
-                break
-    return seconds, worst
-
-
-def neighborhood_peer(rows: np.ndarray, lams: np.ndarray) -> None:
-    from pyhuge import huge
-
-    huge(rows, lambda_=lams, method="mb", verbose=False)
-
-
-def dtrace_peer(cov: np.ndarray, lams: np.ndarray) -> np.ndarray:
-    """The baseline's coordinate descent over all pairs. No package offers this estimator."""
-    pairs = np.argwhere(np.triu(np.ones_like(cov)))
-    theta = np.diag(1 / np.diag(cov))
-    gradient = theta @ cov - np.eye(len(cov))
-    for lam in lams:
-        tuned_cd.descend_pairs(cov, pairs, lam * (pairs[:, 0] != pairs[:, 1]), theta, gradient, TOL)
-    return theta
-
-
-def highs(cov: np.ndarray, lam: float, column: int) -> float:
-    target, split = np.eye(len(cov))[column], np.hstack([cov, -cov])
-    bounds = np.concatenate([lam + target, lam - target])
-    return linprog(np.ones(2 * len(cov)), np.vstack([split, -split]), bounds).fun
+N = 400
 
 
 def compare(report: Report, pool: ThreadPoolExecutor, model: int, p: int) -> None:
@@ -109,10 +65,10 @@ def compare(report: Report, pool: ThreadPoolExecutor, model: int, p: int) -> Non
 
     lams = np.geomspace(top, 0.8 * np.sqrt(np.log(p) / N), 10)
     tables = [problems.rows(precision, N, seed) for seed, precision in enumerate(truth)]
-    run = timed(lambda: list(pool.map(partial(neighborhood_peer, lams=lams), tables)), 1)
+    run = timed(lambda: list(pool.map(partial(huge_neighborhoods, lams=lams), tables)), 1)
     row("neighborhood, 10 penalties", path("neighborhood", lams), "pyhuge", run.warm, "its default")
 
-    run = timed(lambda: list(pool.map(partial(dtrace_peer, lams=lams), cov)), 1)
+    run = timed(lambda: list(pool.map(partial(descend_dtrace, lams=lams), cov)), 1)
     worst = symmetric_violation(run.result[0], cov[0], lams[-1] * off)
     row(
         "dtrace, 10 penalties",

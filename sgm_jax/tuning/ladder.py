@@ -30,10 +30,11 @@ def _penalties(top: Array, octaves: Array, deepest: Array | float) -> Array:
 def pivot_ladder(top: Array, n: Array, p: int, longest: float = LONG_STEP) -> Array:
     """Steps that halve the distance to the pivot, and lengthen again beyond it."""
     pivot = jnp.nan_to_num(jnp.log2(top / (PIVOT * noise_level(n, p))))
-    # With far fewer rows than variables, even a short step too far is the dearest solve of all.
-    shortest = jnp.where(p > 2 * n, 1 / LATTICE, SHORT_STEP)
 
     def step(octaves: Array, _: None) -> tuple[Array, Array]:
+        # With fewer rows than variables, even a short step too far is the dearest solve of all.
+        wary = (p > 2 * n) | ((p > n) & (octaves + SHORT_STEP > pivot + 1 / (2 * LATTICE)))
+        shortest = jnp.where(wary, 1 / LATTICE, SHORT_STEP)
         return octaves + snap(jnp.clip(jnp.abs(pivot - octaves) / 2, shortest, longest)), octaves
 
     _, octaves = lax.scan(step, jnp.zeros_like(top), length=round(RUNGS * LONG_STEP / longest))

@@ -22,7 +22,7 @@ from sgm_jax.tuning.folds import Sample
 from sgm_jax.tuning.search import Tuned, search
 
 # While it searches, a solve stops at this share of sqrt(log p / n), the noise in the gradient.
-SEARCH_TOL = 0.05
+SEARCH_TOL = 0.1
 # This share of the tolerance is left for rounding, so that it holds when checked in float64.
 ROUNDING_SHARE = 0.25
 
