@@ -96,6 +96,7 @@ def fit_file(
     """Estimate the graph of a table, and write it to a folder."""
     from sgm_jax.cli import output
     from sgm_jax.data.tables import read_table
+    from sgm_jax.study.classification import centre_within
 
     inputs = [file] if validation is None else [file, validation]
     output.check_target(out, overwrite, inputs)
@@ -115,8 +116,9 @@ def fit_file(
             encoding=encoding,
         )
         notes += table.notes
-        means = table.values.groupby(table.labels, dropna=False).transform("mean") if centre else 0
-        frames.append(table.values - means)
+        if centre:
+            table.values[:] = centre_within(table.values, table.labels)
+        frames.append(table.values)
     for note in notes:
         _say(f"note: {note}")
 

@@ -15,7 +15,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from threadpoolctl import ThreadpoolController
 
 from sgm_jax.driver.plan import Plan
-from sgm_jax.solver.tiles import on_cpu
+from sgm_jax.solver.tiles import either, on_cpu
 
 
 def place(plan: Plan, tree: Any, shared: bool = False) -> Any:
@@ -126,13 +126,6 @@ def launch(
     return run(kernel, static, plan.member_mesh, plan.in_turn, shared, place(plan, active), members)
 
 
-@jax.jit
-def _select(mask: Array, new: Any, old: Any) -> Any:
-    return jax.tree.map(
-        lambda a, b: jnp.where(mask.reshape(-1, *[1] * (a.ndim - 1)), a, b), new, old
-    )
-
-
 def merge(plan: Plan, mask: Any, new: Any, old: Any) -> Any:
     """The members of `new` where `mask` holds, and of `old` elsewhere."""
-    return _select(place(plan, mask), new, old)
+    return jax.jit(either)(place(plan, mask), new, old)

@@ -56,15 +56,17 @@ class Plan:
     Attributes:
         form: Covariances are p x p matrices, not rows.
         width: The slots of a working set, or None to solve densely.
+        sparse: With a width, no iterate or result is a p x p array.
         mesh: The devices, if there are several.
         share_columns: The devices share each replicate's columns, not the replicates.
-        brief: The job takes less time to run on a CPU than to compile.
+        brief: The job is one dense fit, which takes less time to run on a CPU than to compile.
         threads: How many chunks run at once.
         size: The members of a chunk, padding included.
     """
 
     form: bool
     width: int | None
+    sparse: bool
     dtype: str
     vectorise: bool
     device: jax.Device
@@ -113,7 +115,7 @@ def bytes_needed(shape: Shape, plan: Plan) -> tuple[float, float]:
     """About what one replicate holds while it waits in a chunk, and while it is being solved."""
     p, folds = shape.p, shape.folds
     covariance = p * p if plan.form else p * shape.rows
-    iterate = p * p if plan.width is None else 3 * p * plan.width
+    iterate = 3 * p * plan.width if plan.width is not None and plan.sparse else p * p
     # Two covariances and a pilot for each fold, the rows, and the results.
     held = folds * (2 * covariance + iterate) + 2 * p * shape.rows + 2 * iterate + covariance
     # The ridged covariances, the search's states and weights, and one solver's temporaries.
@@ -159,12 +161,13 @@ def make_plan(shape: Shape, settings: Settings, compute: Compute) -> Plan:
     plan = Plan(
         form=solver != "data",
         width=width,
+        sparse=settings.estimator.scales,
         dtype=compute.dtype or ("float64" if settings.tol < FLOAT32_TOL else "float32"),
         vectorise=width is None and (not on_cpu() or (shape.p <= VECTORISE_UP_TO and quadratic)),
         device=next(device for device in devices if device.process_index == jax.process_index()),
         mesh=Mesh(np.array(devices), ("device",)) if several else None,
         share_columns=share_columns and several,
-        brief=on_cpu() and shape.replicates == 1 and shape.p <= BRIEF_UP_TO,
+        brief=on_cpu() and shape.replicates == 1 and width is None and shape.p <= BRIEF_UP_TO,
     )
     return resize(plan, shape, compute)
 

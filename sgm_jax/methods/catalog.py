@@ -72,7 +72,7 @@ METHODS = {
     ),
     "glasso": Method(glasso_path),
     "galasso": Method(glasso_path, glasso_pilot_path),
-    "dtrace": Method(dtrace_path, ridge=True, dtrace=True),
+    "dtrace": Method(dtrace_path, ridge=True, dtrace=True, gathers=True),
     "clime": Method(clime_path, ridge=True, weighted=False),
     "neighborhood": _EITHER,
     "neighborhood-and": _BOTH,

@@ -9,9 +9,10 @@ from jax import Array
 from sgm_jax.methods.path import Adaptation, Fold, Layout, Path, as_matrix
 from sgm_jax.methods.pilot import ColumnPath
 from sgm_jax.methods.weights import inverse_power, with_prior
+from sgm_jax.solver.column_lassos import ColumnLassos
 from sgm_jax.solver.columns import Matrix, densify
 from sgm_jax.solver.hessians import symmetrise
-from sgm_jax.solver.working_set import ColumnLassos, WorkingSet
+from sgm_jax.solver.working_set import WorkingSet
 
 
 def regression_path(fold: Fold, layout: Layout) -> Path:

@@ -11,7 +11,8 @@ from jax.typing import ArrayLike
 from sgm_jax.methods import arguments
 from sgm_jax.methods.losses import dtrace
 from sgm_jax.methods.path import Fold, Layout, Path, as_matrix
-from sgm_jax.solver.columns import Columns, densify, select
+from sgm_jax.solver.column_lassos import ColumnLassos
+from sgm_jax.solver.columns import Columns, compact, densify
 from sgm_jax.solver.covariance import Covariance, DenseCovariance
 from sgm_jax.solver.fista import Lasso, minimise
 from sgm_jax.solver.hessians import DenseColumns
@@ -19,7 +20,7 @@ from sgm_jax.solver.implicit import attach
 from sgm_jax.solver.penalty import weigh
 from sgm_jax.solver.sharded import minimise_shared_columns
 from sgm_jax.solver.solution import Report, Solution, Status
-from sgm_jax.solver.working_set import ColumnLassos, WorkingSet, minimise_columns, open_working_set
+from sgm_jax.solver.working_set import WorkingSet, minimise_columns, open_working_set
 
 
 def dense_lasso(problem: ColumnLassos, lam: Array) -> Lasso:
@@ -134,7 +135,7 @@ def solve_pilot(
     width = arguments.slots(width, cov)
     columns = diagonal_columns(jnp.diagonal(x), width)
     if start is not None:
-        columns = select(x, jnp.abs(x), width)
+        columns = compact(x, x != 0, width)
     state, report = minimise_columns(fixed, fixed_lam, open_working_set(columns), tol, max_steps)
     columns = state.columns
     solved = report.status == Status.CONVERGED.value

@@ -3,8 +3,8 @@
 With unit weights off the diagonal it is the D-trace estimator of Zhang and Zou (2014).
 """
 
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,23 +15,27 @@ from sgm_jax.methods import arguments
 from sgm_jax.methods.losses import dtrace
 from sgm_jax.methods.path import Adaptation, Fold, Layout, Path, as_matrix
 from sgm_jax.methods.weights import dense_weights, inverse_power, mutual_strength, with_prior
-from sgm_jax.solver.columns import Columns, Matrix, densify, mirrored, pick, select
+from sgm_jax.solver.column_lassos import ColumnLassos
+from sgm_jax.solver.columns import Columns, Matrix, compact, densify, leading, pick
 from sgm_jax.solver.covariance import Covariance, DenseCovariance
 from sgm_jax.solver.fista import Lasso, minimise
 from sgm_jax.solver.hessians import DenseSymmetric, GatheredSymmetric, Hessian, symmetrise
 from sgm_jax.solver.implicit import attach
 from sgm_jax.solver.pattern import SEGMENT, Pattern, arrange
 from sgm_jax.solver.penalty import steepest, violation, weigh
+from sgm_jax.solver.slots import descend_on_slots
 from sgm_jax.solver.solution import Report, Solution, Status, flag, largest
-from sgm_jax.solver.working_set import ColumnLassos
 
 
-class SymmetricPath(NamedTuple):
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class SymmetricPath:
     """The path of (2.1), on a dense matrix or on a pattern.
 
     Attributes:
         identity, weights: In the Hessians' layout.
         least_top: The penalty below which an entry outside the pattern might be wanted.
+        width: On a dense matrix, the slots for `descend_on_slots`.
     """
 
     hessian: Hessian
@@ -39,6 +43,7 @@ class SymmetricPath(NamedTuple):
     identity: Array
     weights: Array
     least_top: Array | float = 0.0
+    width: int | None = field(default=None, metadata={"static": True})
 
     def lasso(self, lam: Array) -> Lasso:
         return Lasso(self.hessian, self.identity, weigh(lam, self.weights))
@@ -51,7 +56,9 @@ class SymmetricPath(NamedTuple):
         return self.identity / self.hessian.diagonal
 
     def solve(self, state: Array, lam: Array, tol: Array, max_steps: int) -> tuple[Array, Report]:
-        return minimise(self.lasso(lam), state, tol, max_steps)
+        return minimise(
+            self.lasso(lam), state, tol, max_steps, partial(descend_on_slots, self.width)
+        )
 
     def loss(self, state: Array) -> Array:
         if isinstance(self.held_out, GatheredSymmetric):
@@ -93,7 +100,8 @@ def on_pattern(
 
 def dtrace_path(fold: Fold, adaptation: Adaptation | None, layout: Layout) -> Path:
     cov = as_matrix(fold.train)
-    return on_matrix(cov, as_matrix(fold.held_out), dense_weights(adaptation, fold.prior, cov))
+    path = on_matrix(cov, as_matrix(fold.held_out), dense_weights(adaptation, fold.prior, cov))
+    return replace(path, width=layout.width)
 
 
 def sgm_path(fold: Fold, adaptation: Adaptation | None, layout: Layout) -> Path:
@@ -106,7 +114,7 @@ def sgm_path(fold: Fold, adaptation: Adaptation | None, layout: Layout) -> Path:
     prior = None if fold.prior is None else pick(fold.prior, index[:, :1], index)
     weights = with_prior(inverse_power(strength, offset, power), prior).at[:, 0].set(0)
     path = on_pattern(fold.train, fold.held_out, Columns(index, weights), layout.capacity)
-    return path._replace(least_top=offset**power)
+    return replace(path, least_top=offset**power)
 
 
 def pattern_is_enough(fold: Fold, adaptation: Adaptation, estimate: Columns, lam: Array) -> Array:
@@ -162,8 +170,9 @@ def solve_sgm(
 
     if width is not None:
         width = arguments.slots(width, cov)
-        chosen = select(full.weights, -lax.stop_gradient(full.weights), width)
-        chosen = chosen.only(mirrored(Columns(chosen.index, chosen.used.astype(jnp.int32))) > 0)
+        ease = jnp.fill_diagonal(1 / jnp.abs(lax.stop_gradient(full.weights)), 0, inplace=False)
+        lightest = leading(ease, width - 1)
+        chosen = compact(full.weights, lightest & lightest.T, width)
         path = on_pattern(
             DenseCovariance(cov), None, chosen, len(cov) * (-(-width // SEGMENT)) ** 2
         )

@@ -82,13 +82,35 @@ def diagonal(matrix: Matrix) -> Array:
     return matrix.value[:, 0] if isinstance(matrix, Columns) else jnp.diagonal(matrix)
 
 
-def select(matrix: Array, priority: Array, width: int) -> Columns:
-    """The diagonal, and each column's entries of highest priority. Ties at the cut stay out."""
-    p = len(matrix)
-    first = jnp.where(jnp.eye(p, dtype=bool), jnp.inf, jnp.nan_to_num(priority))
-    level, index = lax.top_k(jnp.pad(first, ((0, 0), (0, 1)), constant_values=-jnp.inf), width + 1)
-    index = index[:, :width]
-    return Columns(index, take(matrix, index)).only(level[:, :width] > level[:, width:])
+def compact(matrix: Array, keep: Array, width: int) -> Columns:
+    """The diagonal, and then as many of the entries to `keep` as fit, in the leading slots."""
+    owner = jnp.arange(len(matrix), dtype=jnp.int32)[:, None]
+    keep &= owner != owner.T
+    slot = jnp.cumsum(keep, axis=1, dtype=jnp.int32)
+    # One more slot takes all the rest.
+    slot = jnp.where(keep, jnp.minimum(slot, width), width)
+    index = put(jnp.repeat(owner, width + 1, axis=1), slot, jnp.broadcast_to(owner.T, slot.shape))
+    columns = Columns(index[:, :width], take(matrix, index[:, :width]))
+    return columns.only(columns.used)
+
+
+def as_bits(values: Array) -> Array:
+    """Whole numbers in the order of these floats, which must not be negative."""
+    return values.view(f"int{8 * values.dtype.itemsize}")
+
+
+def leading(priority: Array, count: Array | int) -> Array:
+    """Where the `count` highest of each row are. Ties at the cut, and zeros, stay out."""
+    keys = as_bits(priority)
+    places = 8 * keys.dtype.itemsize - 1
+
+    # Finding the cut a bit at a time takes a tenth of the time of `lax.top_k`, which sorts.
+    def refine(place: Array, cut: Array) -> Array:
+        trial = cut | 1 << (places - 1 - place).astype(keys.dtype)
+        above = jnp.sum(keys >= trial[:, None], axis=1, dtype=jnp.float32)
+        return jnp.where(above > count, trial, cut)
+
+    return keys > lax.fori_loop(0, places, refine, jnp.zeros_like(keys[:, 0]))[:, None]
 
 
 def mirrored(columns: Columns) -> Array:

@@ -57,15 +57,16 @@ class DenseCovariance(NamedTuple):
         flat = left[:, :, None] * len(self.matrix) + right[:, None, :]
         return pick(self.matrix.ravel(), unfused(flat))
 
+    def within(self, columns: Columns) -> Array:
+        """The product with each listed column, at that column's own slots."""
+        size = tile_size(len(self.matrix), len(columns.index))
+        return map_tiles(lambda tile: take(self.times(tile), tile.index), columns, size)
+
     def quadratic(self, matrix: Matrix) -> Array:
         """`x @ cov @ x` for each column x."""
-        if not isinstance(matrix, Columns):
-            return einsum("ji,ji->j", matrix, matmul(matrix, self.matrix))
-
-        def of_tile(tile: Columns) -> Array:
-            return einsum("jk,jk->j", tile.value, take(self.times(tile), tile.index))
-
-        return map_tiles(of_tile, matrix, tile_size(len(self.matrix), len(matrix.index)))
+        if isinstance(matrix, Columns):
+            return einsum("jk,jk->j", matrix.value, self.within(matrix))
+        return einsum("ji,ji->j", matrix, matmul(matrix, self.matrix))
 
 
 class DataCovariance(NamedTuple):

@@ -8,16 +8,17 @@ the same iteration with a pull towards the projected point as strong as the step
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from sgm_jax.solver.fista import Lasso, can_improve, descend, rounding_floor, unstarted, verdict
+from sgm_jax.solver.fista import Lasso, can_improve, rounding_floor, unstarted, verdict
 from sgm_jax.solver.hessians import DenseSymmetric, full_inner
 from sgm_jax.solver.penalty import violation
 from sgm_jax.solver.products import matmul
+from sgm_jax.solver.slots import descend_on_slots
 from sgm_jax.solver.solution import Report, largest
 from sgm_jax.solver.spectrum import shortfall
+from sgm_jax.solver.tiles import either
 
 # Each lasso is solved to this share of the change in its multiplier, in at most this many steps.
 INNER_SHARE, INNER_STEPS = 0.1, 200
@@ -45,7 +46,13 @@ class _Ascent(NamedTuple):
 
 
 def minimise_definite(
-    cov: Array, penalty: Array, floor: Array, x: Array, tol: Array, max_steps: int
+    cov: Array,
+    penalty: Array,
+    floor: Array,
+    x: Array,
+    tol: Array,
+    max_steps: int,
+    width: int | None = None,
 ) -> tuple[Array, Report]:
     """Solve (3.1) from x. The residual covers stationarity and complementary slackness."""
     identity = jnp.eye(len(cov), dtype=cov.dtype)
@@ -66,7 +73,9 @@ def minimise_definite(
         hessian = DenseSymmetric(cov + pull * identity)
         lasso = Lasso(hessian, identity + multiplier + pull * projected, penalty)
         aim = jnp.maximum(INNER_SHARE * largest(jnp.abs(now.change)), INNER_SHARE * tol)
-        x, steps = descend(lasso, now.x, lasso.gradient(now.x), aim, jnp.int32(INNER_STEPS))
+        x, steps = descend_on_slots(
+            width, lasso, now.x, lasso.gradient(now.x), aim, jnp.int32(INNER_STEPS)
+        )
 
         length, response = full_inner(now.change, now.change), full_inner(now.change, x - now.x)
         credit = MEMORY * now.credit + length / now.step - response / 2
@@ -88,7 +97,7 @@ def minimise_definite(
         report = verdict(error, noise, tol, now.report.steps + steps + 1)
         onward = _Ascent(x, lift, multiplier, change, step, credit, now.rounds + 1, report)
         back = now._replace(change=zero, step=step, report=now.report._replace(steps=report.steps))
-        return jax.tree.map(lambda a, b: jnp.where((credit < 0) & ~admm, a, b), back, onward)
+        return either((credit < 0) & ~admm, back, onward)
 
     x = jnp.where(jnp.isposinf(penalty), 0, x)
     first = _Ascent(

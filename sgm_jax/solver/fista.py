@@ -1,5 +1,6 @@
 """The FISTA loop, which solves every penalised quadratic problem in the package."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -111,6 +112,9 @@ def descend(
     return run.x, steps
 
 
+Descent = Callable[[Lasso, Array, Array, Array, Array], tuple[Array, Array]]
+
+
 def rounding_floor(terms: Array) -> Array:
     """The residual below which a gradient that sums these terms cannot be trusted."""
     return ROUNDING_ULPS * float(jnp.finfo(terms.dtype).eps) * largest(jnp.abs(terms))
@@ -132,7 +136,9 @@ def unstarted(dtype: jnp.dtype) -> Report:
     return Report(jnp.int32(Status.STEP_LIMIT.value), jnp.int32(0), jnp.array(jnp.inf, dtype))
 
 
-def minimise(problem: Lasso, x: Array, tol: Array, max_steps: int) -> tuple[Array, Report]:
+def minimise(
+    problem: Lasso, x: Array, tol: Array, max_steps: int, descend: Descent = descend
+) -> tuple[Array, Report]:
     """Descend from x until the optimality conditions hold for a freshly computed gradient."""
     x = jnp.where(jnp.isposinf(problem.penalty), 0, x)
 

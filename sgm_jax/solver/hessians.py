@@ -5,7 +5,8 @@ from typing import NamedTuple, Protocol
 import jax.numpy as jnp
 from jax import Array
 
-from sgm_jax.solver.columns import pick
+from sgm_jax.solver.columns import Columns, pick
+from sgm_jax.solver.covariance import DenseCovariance
 from sgm_jax.solver.pattern import Pattern
 from sgm_jax.solver.products import einsum, matmul
 
@@ -111,6 +112,24 @@ class GatheredSymmetric(NamedTuple):
 
     def tie(self, x: Array) -> Array:
         return (x + pick(x, self.pattern.mirror)) / 2
+
+
+class SlottedSymmetric(NamedTuple):
+    """One symmetric matrix in the slots of `Columns`. `mirror` counts slots through all columns."""
+
+    cov: DenseCovariance
+    index: Array  # type: ignore[assignment]
+    mirror: Array
+    diagonal: Array
+
+    def times(self, x: Array) -> Array:
+        return self.tie(self.cov.within(Columns(self.index, x)))
+
+    def inner(self, x: Array, y: Array) -> Array:
+        return full_inner(x, y)
+
+    def tie(self, x: Array) -> Array:
+        return (x + pick(x.ravel(), self.mirror)) / 2
 
 
 class Kronecker(NamedTuple):

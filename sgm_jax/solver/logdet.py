@@ -9,10 +9,8 @@ judges each round. After a failure the next round aims at a problem nearer to th
 current point solves.
 """
 
-from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
@@ -20,8 +18,7 @@ from jax.scipy.linalg import solve_triangular
 from sgm_jax.solver.penalty import soft_threshold, violation
 from sgm_jax.solver.products import matmul
 from sgm_jax.solver.solution import Report, Status, flag, judge, largest
-
-Tree = TypeVar("Tree")
+from sgm_jax.solver.tiles import either
 
 FIRST_STEP = 0.7  # A step of 1 is exact at the empty graph, and overshoots elsewhere.
 MARGIN = 0.5  # A round sees only a proxy of the residual, so it aims this far below `tol`.
@@ -117,7 +114,7 @@ def minimise_logdet(
         # Near the minimum the objective's fall is lost in rounding: refuse only a clear rise.
         slack = rounding * (jnp.sum(jnp.abs(cov * old.precision)) + jnp.abs(old.logdet))
         accepted = moved & (objective(new) <= objective(old) + slack)
-        new, dual = _choose(accepted, (new, dual), (old, now.dual))
+        new, dual = either(accepted, (new, dual), (old, now.dual))
         left = residual(new)
         reach = jnp.where(accepted, jnp.minimum(2 * now.reach, 1), now.reach / RETREAT)
         noise = rounding * largest(_sensitivity(new))
@@ -126,7 +123,7 @@ def minimise_logdet(
 
     # A state with an edge that is now forbidden, or nearly so, is worse than none.
     empty = start(cov + penalty)
-    state = _choose(objective(state) < objective(empty), state, empty)
+    state = either(objective(state) < objective(empty), state, empty)
     initial = residual(state)
     proved = lax.cond(initial <= tol, bounded, lambda _: jnp.array(False), state)
     reach, steps = jnp.ones((), cov.dtype), jnp.int32(0)
@@ -190,7 +187,7 @@ def _find_root(
         # The geometric mean of the two usual steps. The Jacobian is not symmetric, so each of those
         # can vanish, explode or change sign.
         step = now.step * now.size / jnp.linalg.norm(error - now.error)
-        best, best_size = _choose(size < now.best_size, (point, size), (now.best, now.best_size))
+        best, best_size = either(size < now.best_size, (point, size), (now.best, now.best_size))
         return _Iterate(point, error, size, step, best, best_size, now.steps + 1)
 
     step = jnp.asarray(FIRST_STEP, cov.dtype)
@@ -210,7 +207,3 @@ def _sensitivity(state: State) -> Array:
 def _cholesky(symmetric: Array) -> Array:
     # LAPACK reads by columns: given the transpose, XLA has nothing to rearrange.
     return lax.linalg.cholesky(symmetric.T, symmetrize_input=False)
-
-
-def _choose(condition: Array, left: Tree, right: Tree) -> Tree:
-    return jax.tree.map(partial(jnp.where, condition), left, right)

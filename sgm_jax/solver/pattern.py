@@ -14,9 +14,9 @@ from jax import Array
 from sgm_jax.solver.columns import Columns, mirrored, pick
 from sgm_jax.solver.covariance import Covariance
 from sgm_jax.solver.products import einsum, matmul
+from sgm_jax.solver.tiles import LANES
 
-# One AVX-512 register of float32, and half a GPU's warp.
-SEGMENT = 16
+SEGMENT = LANES
 
 
 class Pattern(NamedTuple):

@@ -5,8 +5,9 @@ import jax.numpy as jnp
 from jax import Array
 from jax.sharding import Mesh, PartitionSpec
 
+from sgm_jax.solver.column_lassos import ColumnLassos
 from sgm_jax.solver.solution import Report
-from sgm_jax.solver.working_set import ColumnLassos, WorkingSet, minimise_columns
+from sgm_jax.solver.working_set import WorkingSet, minimise_columns
 
 
 def minimise_shared_columns(

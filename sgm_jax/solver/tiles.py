@@ -10,6 +10,8 @@ from jax import Array, lax
 from sgm_jax.solver.columns import pick
 
 Rows = TypeVar("Rows")
+# One AVX-512 register of float32, and half a GPU's warp.
+LANES = 16
 
 
 def on_cpu() -> bool:
@@ -27,12 +29,24 @@ def map_factorising(function: Callable[..., Any], *arguments: Any) -> Any:
     return jax.vmap(function)(*arguments)
 
 
+def either(condition: Array, new: Rows, old: Rows) -> Rows:
+    """`where`, for each array of a pytree. A vector of conditions runs along the first axes."""
+
+    def choose(new: Array, old: Array) -> Array:
+        return jnp.where(jnp.expand_dims(condition, range(condition.ndim, jnp.ndim(new))), new, old)
+
+    return jax.tree.map(choose, new, old)
+
+
 def unfused(values: Array) -> Array:
-    """The same integers, written out before they are used.
+    """The same integers, which must not be negative, written out before they are used.
 
     XLA's CPU backend fuses the making of an index into each gather and scatter that reads it, and
     then vectorises neither. Under JAX 0.10 it drops `lax.optimization_barrier` too soon to help.
     """
+    if not on_cpu():
+        return values
+    # A loop that never turns.
     return lax.while_loop(lambda values: values.ravel()[0] < 0, jnp.abs, values)
 
 
@@ -41,6 +55,12 @@ def tile_size(entries_per_column: int, columns: int) -> int:
     if on_cpu():
         return min(columns, max(4, min(64, 2**17 // entries_per_column)))
     return min(columns, max(4, 2**25 // entries_per_column))
+
+
+def tiers(narrowest: int, widest: int) -> list[int]:
+    """Widths that about double up to `widest`. Each is compiled, so there are few."""
+    half = LANES * -(-widest // (2 * LANES))
+    return [*tiers(narrowest, half), widest] if narrowest <= half < widest else [widest]
 
 
 def update_tiles(
@@ -63,8 +83,8 @@ def update_tiles(
 
 
 def map_tiles(function: Callable[[Rows], Array], rows: Rows, size: int) -> Array:
-    """`function` of all rows, which gives one number for each, computed `size` rows at a time."""
+    """`function` of all rows, which gives one result for each, computed `size` rows at a time."""
     count = len(jax.tree.leaves(rows)[0])
     chosen = jnp.minimum(jnp.arange(-(-count // size) * size), count - 1).reshape(-1, size)
     result = lax.map(lambda at: function(jax.tree.map(lambda part: pick(part, at), rows)), chosen)
-    return result.reshape(-1)[:count]
+    return lax.collapse(result, 0, 2)[:count]

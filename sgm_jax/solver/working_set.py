@@ -5,86 +5,26 @@ the gathered block, in a tile of columns of like width. Then its whole gradient 
 tests the optimality conditions over all entries and names the next candidates.
 """
 
-from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from sgm_jax.solver.candidates import BUCKETS, strongest
+from sgm_jax.solver.column_lassos import ColumnLassos
 from sgm_jax.solver.columns import Columns, pick, put, take
-from sgm_jax.solver.covariance import Covariance
-from sgm_jax.solver.fista import Lasso, can_improve, descend, rounding_floor, unstarted, verdict
-from sgm_jax.solver.hessians import GatheredColumns
-from sgm_jax.solver.penalty import steepest, violation, weigh
+from sgm_jax.solver.fista import can_improve, descend, rounding_floor, unstarted, verdict
+from sgm_jax.solver.penalty import violation, weigh
 from sgm_jax.solver.solution import Report, Status, flag, largest
-from sgm_jax.solver.tiles import map_tiles, tile_size, unfused, update_tiles
+from sgm_jax.solver.tiles import tiers, tile_size, update_tiles
 
 NARROWEST = 32
-# A column's entries are dealt into this many buckets, and each bucket names one candidate. That
-# takes one pass, where `lax.top_k` costs more than the gradient itself.
-BUCKETS = 64
 # One rung down a path, about two entries join a column for each that violates at first. Under a
 # common factor nearly all violate and few join, so a column at most doubles, or takes in 24.
 INTAKE, LEAST_INTAKE = 2, 24
 # A tile aims this far below the tolerance. Steps are cheaper than another round.
 INNER_SHARE = 0.5
-
-
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class ColumnLassos:
-    """For each j, minimise `x @ cov @ x / 2 - target_j @ x + lam * weights_j @ |x|`.
-
-    Attributes:
-        weights: (p, p) with column j's in row j, or None for ones.
-        regress: The target is column j of `cov` and x_j stays 0. Otherwise it is the unit vector.
-    """
-
-    cov: Covariance
-    weights: Array | None
-    regress: bool = field(metadata={"static": True})
-
-    def penalty(self, columns: Columns, lam: Array) -> Array:
-        index = columns.index
-        weights = jnp.ones_like(columns.value)
-        if self.weights is not None:
-            weights = pick(self.weights, index[:, :1], index)
-        free = index != index[:, :1] if self.regress else columns.used
-        return jnp.where(free, weigh(lam, weights), jnp.inf)
-
-    def restrict(self, columns: Columns, lam: Array) -> Lasso:
-        """The problem with every entry outside the slots held at zero."""
-        blocks = self.cov.blocks(columns.index, columns.index)
-        linear = blocks[:, 0] if self.regress else columns.unit
-        return Lasso(GatheredColumns(blocks), linear, self.penalty(columns, lam))
-
-    def survey(self, columns: Columns) -> tuple[Array, Array]:
-        """The gradient in the slots, and its size at every other entry."""
-        shifted = columns.value - columns.unit if self.regress else columns.value
-        product = self.cov.times(Columns(columns.index, shifted))
-        gradient = take(product, columns.index) - (0 if self.regress else columns.unit)
-        return gradient, jnp.abs(put(product, columns.index, jnp.zeros_like(gradient)))
-
-    def weights_of(self, columns: Columns) -> Array:
-        if self.weights is None:
-            return jnp.ones((), columns.value.dtype)
-        return pick(self.weights, columns.owner)
-
-    def strongest_pull(self, columns: Columns, free: float = 0.0) -> Array:
-        """The `steepest` of all entries outside the slots."""
-
-        def of_tile(tile: Columns) -> Array:
-            return jnp.full(
-                len(tile.index), steepest(self.survey(tile)[1], self.weights_of(tile), free)
-            )
-
-        return jnp.max(map_tiles(of_tile, columns, self.survey_size(len(columns.index))))
-
-    def survey_size(self, count: int) -> int:
-        # Past a few thousand variables no tile fits the cache, and a small one starves the product.
-        return tile_size(min(len(self.cov.variances), 2048), count)
 
 
 class WorkingSet(NamedTuple):
@@ -113,29 +53,6 @@ def open_working_set(columns: Columns) -> WorkingSet:
     candidates = jnp.repeat(columns.owner[:, None], BUCKETS, axis=1)
     pull = jnp.zeros(candidates.shape, columns.value.dtype)
     return WorkingSet(columns, size, candidates, pull, pull[:, 0], jnp.zeros_like(size))
-
-
-def _strongest(pull: Array, owner: Array) -> tuple[Array, Array]:
-    """The positions of the buckets' largest pulls, strongest first, and those pulls rounded up."""
-    count, p = pull.shape
-    layers = -(-p // BUCKETS)
-    # Positive floats order as their bits do. With its layer in its last bits, one maximum of the
-    # pulls gives both the value and the position.
-    bits = jnp.dtype(f"int{8 * pull.dtype.itemsize}")
-    last = 2 ** (layers - 1).bit_length() - 1
-    layer = jnp.arange(p, dtype=bits) // BUCKETS
-    keys = jnp.minimum(pull, jnp.finfo(pull.dtype).max).view(bits) & ~last | layer
-    whole, rest = jnp.split(keys, [p - p % BUCKETS], axis=1)
-    keys = jnp.max(whole.reshape(count, -1, BUCKETS), axis=1, initial=0)
-    keys = unfused(jnp.maximum(keys, jnp.pad(rest, ((0, 0), (0, BUCKETS - p % BUCKETS)))))
-    bucket, found = jnp.arange(BUCKETS, dtype=bits), keys > last
-    position = jnp.where(found, ((keys & last) * BUCKETS + bucket).astype(owner.dtype), owner)
-
-    # Comparing all pairs vectorises, and a sort does not. XLA fuses sums of up to 32 terms.
-    distinct = keys & -BUCKETS | bucket
-    ahead = (half[:, :, None] > distinct[:, None, :] for half in jnp.split(distinct, 2, axis=1))
-    rank = jnp.add(*(jnp.sum(half, axis=1, dtype=owner.dtype) for half in ahead))
-    return put(position, unfused(rank), position), jnp.where(found, keys | last, 0).view(pull.dtype)
 
 
 def _solve_tile(
@@ -169,13 +86,8 @@ def _check_tile(problem: ColumnLassos, lam: Array, tol: Array, tile: WorkingSet)
     penalty = weigh(lam, weights)
     outside = jnp.max(jnp.where(slope > penalty, slope - penalty, 0), axis=1)
     residual = jnp.maximum(largest(inside, axis=1), outside)
-    candidates, pull = _strongest(jnp.where(slope > tol, (slope - tol) / weights, 0), owner)
+    candidates, pull = strongest(jnp.where(slope > tol, (slope - tol) / weights, 0), owner)
     return tile._replace(candidates=candidates, pull=pull, residual=residual)
-
-
-def _widths(widest: int) -> list[int]:
-    widths = [NARROWEST << power for power in range(widest.bit_length())]
-    return [width for width in widths if width < widest] + [widest]
 
 
 def minimise_columns(
@@ -184,7 +96,7 @@ def minimise_columns(
     """Solve the columns of `state`, starting from it."""
     count, widest = state.columns.index.shape
     variances = problem.cov.variances
-    widths = _widths(widest)
+    widths = tiers(NARROWEST, widest)
 
     def round_(carry: tuple[WorkingSet, Array, Report]) -> tuple[WorkingSet, Array, Report]:
         state, floor, report = carry

@@ -33,13 +33,13 @@ class Discriminant(NamedTuple):
 
 
 def _means(rows: Floats, codes: Codes) -> Floats:
-    members = codes == np.arange(codes.max() + 1)[:, None]
-    return np.asarray(members @ rows / members.sum(axis=1, keepdims=True))
+    members, seen = (codes == np.arange(codes.max() + 1)[:, None]).astype(float), ~np.isnan(rows)
+    return np.asarray(members @ np.where(seen, rows, 0) / np.maximum(members @ seen, 1))
 
 
 def centre_within(rows: Any, labels: Any) -> Floats:
-    """Subtract from each row the mean of its class."""
-    rows, codes = np.asarray(rows, float), np.unique(labels, return_inverse=True)[1]
+    """Subtract from each row the mean of its class. Rows with no label are a class of their own."""
+    rows, codes = np.asarray(rows, float), pd.Series(labels).factorize(use_na_sentinel=False)[0]
     return np.asarray(rows - _means(rows, codes)[codes])
 
 

@@ -83,7 +83,9 @@ def repair(
         cov = as_matrix(_fitted(prior, sample, estimate).train)
         weights = dense_weights(adapt(estimate.pilot, sample.n[-1], knobs), prior, cov)
         penalty, tol = weigh(estimate.last.lam, weights), (1 - ROUNDING_SHARE) * knobs.tol
-        raised, own = minimise_definite(cov, penalty, bottom.floor, start, tol, spec.max_steps)
+        raised, own = minimise_definite(
+            cov, penalty, bottom.floor, start, tol, spec.max_steps, spec.layout.width
+        )
         return raised, own._replace(steps=report.steps + own.steps)
 
     return lax.cond(wanted, project, lambda start: (start, report), densify(precision))

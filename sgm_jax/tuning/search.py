@@ -13,6 +13,7 @@ from jax import Array, lax
 
 from sgm_jax.solver.fista import unstarted
 from sgm_jax.solver.solution import Report, Status
+from sgm_jax.solver.tiles import either
 from sgm_jax.tuning.criteria import Curve, choose, has_turned
 from sgm_jax.tuning.ladder import LATTICE, snap
 
@@ -82,9 +83,6 @@ def search(
     places = rungs + MOST_REFINEMENTS
     ladder = jnp.pad(ladder, (0, MOST_REFINEMENTS), constant_values=jnp.nan)
 
-    def keep(condition: Array, new: Any, old: Any) -> Any:
-        return jax.tree.map(lambda a, b: jnp.where(condition, a, b), new, old)
-
     def turn(now: _Search) -> _Search:
         phase, place, lam = now.phase, now.place, now.tuned.lam
         state, report = solve(now.current, lam, phase == POLISH)
@@ -93,7 +91,7 @@ def search(
         point = Curve(lam, value, error, losses, report.status <= Status.ROUNDING.value)
         curve = jax.tree.map(lambda seen, new: seen.at[place].set(new), now.tuned.curve, point)
         chosen = choose(criterion, curve)
-        best = keep(chosen == place, state, now.best)
+        best = either(chosen == place, state, now.best)
 
         # A rung that outgrew its working set matters only if it might have been chosen.
         narrow = (report.status == Status.TOO_NARROW.value) & ((chosen == place) | exhaustive)
@@ -110,7 +108,7 @@ def search(
         lam = jnp.select([done, walk, refine], [lam, ladder[place + 1], vertex], curve.lam[chosen])
         place = jnp.where(walk | refine, place + 1, chosen.astype(jnp.int32))
         report = report._replace(steps=now.tuned.report.steps + report.steps)
-        current = keep(walk | done, state, best)
+        current = either(walk | done, state, best)
         return _Search(phase, place, current, best, Tuned(lam, value, curve, report))
 
     unused = jnp.full(places, jnp.nan, ladder.dtype)

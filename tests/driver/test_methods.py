@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from oracles import N, P, covariance, edge_counts, rows
+from oracles import N, P, covariance, edge_counts, gaussian, rows
 from sklearn.linear_model import Lasso
 
-from bench.conditions import glasso_violation, symmetric_violation
+from bench.conditions import glasso_violation, pilot_violation, symmetric_violation
 from sgm_jax import Compute, fit, fit_covariance, gaussian_loss, solve_clime
 from sgm_jax.study.graphs import chain
 
@@ -35,6 +35,19 @@ def test_dtrace_has_unit_weights():
     result, estimate, cov, _ = tuned("dtrace")
     assert symmetric_violation(estimate, cov, result.lam1 * (1 - np.eye(P))) <= 1e-4
     assert result.pilot is None and np.isnan(result.lam0)
+
+
+@pytest.mark.parametrize("lam", [0.25, 0.02], ids=["fits its slots", "outgrows them"])
+def test_dtrace_on_slots_is_the_dense_estimate(lam):
+    cov = covariance(p=60)
+    dense, slotted = (
+        fit_covariance(cov, N, method="dtrace", lam1=lam, compute=Compute(solver))
+        for solver in ("dense", "working-set")
+    )
+    ridged = slotted.correlation + slotted.ridge * np.sqrt(np.log(60) / N) * np.eye(60)
+    estimate = slotted.precision * np.outer(slotted.scale, slotted.scale)
+    assert symmetric_violation(estimate, ridged, lam * slotted.weights) <= 1e-4
+    assert_allclose(slotted.precision, dense.precision, atol=2e-3)
 
 
 def test_clime_is_the_pure_solver_at_the_tuned_penalty():
@@ -69,6 +82,23 @@ def test_joint_scores_at_least_as_well_and_pools_only_like_units():
     mixed = fit_covariance(COV * units, N, validation=VALIDATION * units, method="sgm-joint")
     assert_allclose(mixed.stretch, 1, atol=2e-3)
     assert_allclose(mixed.partial_correlation, joint.partial_correlation, atol=1e-3)
+
+
+def test_each_joint_fit_of_a_batch_solves_the_variant_that_it_reports():
+    def pair(truth):
+        return [np.cov(gaussian(truth, N, seed).T) for seed in (0, 1)]
+
+    weak = np.eye(P) + 0.05 * (1 - np.eye(P))
+    covs, validations = np.swapaxes([pair(chain(P, 0.4)), pair(weak)], 0, 1)
+    batch = fit_covariance(covs, N, validation=validations, method="sgm-joint")
+    assert batch.power[0] > 1 > batch.power[1] and batch.pilot_ridge.tolist() == [0.05, 4]
+    unit = np.sqrt(np.log(P) / N) * np.eye(P)
+    for one in batch:
+        solved = one.precision / np.outer(one.stretch, one.stretch)
+        assert np.trace(solved) == pytest.approx(np.trace(one.precision), rel=1e-5)
+        estimate, cov = solved * np.outer(one.scale, one.scale), one.correlation
+        assert pilot_violation(one.pilot, cov + one.pilot_ridge * unit, one.lam0) <= 1e-4
+        assert symmetric_violation(estimate, cov + one.ridge * unit, one.lam1 * one.weights) <= 1e-4
 
 
 def test_ebic_is_qgraphs_formula_and_tunes_without_validation():
