@@ -42,7 +42,7 @@ def main() -> None:
                 "GB moved": moved / 1e9,
                 "loop tests": result.steps.max() // STEPS_PER_CHECK,
                 "fetches": fetch.call_count / chunks,
-                "programs": len({call.args[1] for call in launch.call_args_list}),
+                "programs": len({call.args[1:3] for call in launch.call_args_list}),
                 "floor (ms)": 1e3 * (flops / FLOPS + moved / BYTES_PER_SECOND),
             }
         )

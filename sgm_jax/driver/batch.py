@@ -5,13 +5,14 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from typing import Generic, Protocol, TypeVar
+from typing import Generic, TypeVar
 
 import jax
 import numpy as np
 from numpy.typing import NDArray
 
 from sgm_jax.driver import devices
+from sgm_jax.driver.alerts import Reported
 from sgm_jax.driver.plan import Plan, Shape, make_plan, resize, sharpen, widen
 from sgm_jax.driver.progress import progress_bar
 from sgm_jax.driver.settings import Compute, Settings
@@ -20,12 +21,7 @@ from sgm_jax.solver.solution import Status
 Members = NDArray[np.intp]
 
 
-class Record(Protocol):
-    @property
-    def status(self) -> int: ...
-
-
-R = TypeVar("R", bound=Record)
+R = TypeVar("R", bound=Reported)
 
 
 @dataclass

@@ -20,7 +20,7 @@ from sgm_jax.solver.columns import Matrix
 from sgm_jax.solver.solution import Report, Status
 from sgm_jax.tuning.criteria import LOSS_CAP
 from sgm_jax.tuning.folds import Sample
-from sgm_jax.tuning.repair import Bottom, inspect, repair
+from sgm_jax.tuning.repair import Bottom, find_bottom, repair
 from sgm_jax.tuning.stages import Estimate, Knobs, Pilot, Spec, tune_final, tune_pilot
 
 Mask = NDArray[np.bool_]
@@ -57,9 +57,7 @@ class _Leader(NamedTuple):
     power: NDArray[Any]
 
 
-def _pool(
-    _: None, __: None, sample: Sample, precision: Matrix, units: Array
-) -> tuple[Matrix, Array]:
+def _pool(sample: Sample, precision: Matrix, units: Array) -> tuple[Matrix, Array]:
     return pool_diagonal(precision, units + jnp.log(sample.scale), sample.n[-1])
 
 
@@ -108,7 +106,9 @@ class Chunk:
         if not method.pools:
             return outcome
         units = devices.place(self.plan, np.zeros(self.sample.scale.shape) + log_units)
-        pooled, stretch = self._apply(_pool, outcome.precision, units)
+        pooled, stretch = devices.apply(
+            self.plan, _pool, self.active, self.sample, outcome.precision, units
+        )
         return outcome._replace(precision=pooled, stretch=stretch)
 
     def _best_variant(self, ridge: float) -> _Leader:
@@ -152,7 +152,9 @@ class Chunk:
     def _make_definite(self, leader: _Leader) -> Outcome:
         estimate, status = leader.estimate, leader.status
         precision, report = estimate.precision, estimate.last.report
-        bottom = devices.fetch(self._apply(inspect, estimate))
+        bottom = devices.fetch(
+            devices.apply(self.plan, find_bottom, self.active, self.sample, estimate)
+        )
         repaired = np.zeros_like(self.active)
         if self.settings.repair and self.settings.estimator.dtrace:
             # A member that will run again is repaired then.
@@ -188,10 +190,6 @@ class Chunk:
         return devices.place(
             self.plan, Knobs._make([*each, *map(grids, (settings.lam0, settings.lam1))])
         )
-
-    def _apply(self, kernel: Any, *arguments: Any) -> Any:
-        """`launch`, for a kernel that is the same for every method, and so is compiled once."""
-        return devices.launch(self.plan, kernel, None, None, self.active, self.sample, *arguments)
 
     def launch(self, kernel: Any, capacity: int | None, active: Mask, *arguments: Any) -> Any:
         settings, plan = self.settings, self.plan

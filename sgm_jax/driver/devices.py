@@ -15,7 +15,8 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from threadpoolctl import ThreadpoolController
 
 from sgm_jax.driver.plan import Plan
-from sgm_jax.solver.tiles import either, on_cpu
+from sgm_jax.solver.backend import on_cpu
+from sgm_jax.solver.trees import either
 
 
 def place(plan: Plan, tree: Any, shared: bool = False) -> Any:
@@ -124,6 +125,15 @@ def launch(
     """`kernel(static, shared, *member)` for each member. Inactive members' results mean nothing."""
     run = _compiled(plan.brief, on_cpu() and plan.threads > 1)
     return run(kernel, static, plan.member_mesh, plan.in_turn, shared, place(plan, active), members)
+
+
+def _plain(function: Callable[..., Any], _: None, *member: Any) -> Any:
+    return function(*member)
+
+
+def apply(plan: Plan, function: Callable[..., Any], active: Any, *members: Any) -> Any:
+    """`launch`, for a function of a member alone."""
+    return launch(plan, _plain, function, None, active, *members)
 
 
 def merge(plan: Plan, mask: Any, new: Any, old: Any) -> Any:

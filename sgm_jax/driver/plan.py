@@ -11,7 +11,7 @@ import numpy as np
 from jax.sharding import Mesh
 
 from sgm_jax.driver.settings import Compute, Settings
-from sgm_jax.solver.tiles import on_cpu
+from sgm_jax.solver.backend import on_cpu
 
 # The largest p at which dense products are faster than working sets. The CPU's is measured.
 DENSE_UP_TO_ON_CPU, DENSE_UP_TO_ON_ACCELERATOR = 160, 1500
@@ -138,32 +138,39 @@ def _solver(shape: Shape, settings: Settings, compute: Compute) -> str:
     obstacle = next((name for name, applies in obstacles.items() if applies), None)
     if compute.solver == "data" and obstacle:
         raise ValueError(f'solver "data" forms no p x p array, and {obstacle} needs one')
-    if compute.solver == "working-set" and not method.gathers:
+    if compute.solver == "working-set" and not method.quadratic:
         raise ValueError(f'method {settings.method} has only the solver "dense"')
     if compute.solver is not None:
         return compute.solver
     if not obstacle and shape.p > max(FORM_UP_TO, shape.rows):
         return "data"
-    dense_up_to = DENSE_UP_TO_ON_CPU if on_cpu() else DENSE_UP_TO_ON_ACCELERATOR
-    return "working-set" if method.gathers and shape.p > dense_up_to else "dense"
+    if on_cpu():
+        narrow = method.quadratic and shape.p > DENSE_UP_TO_ON_CPU
+    else:
+        narrow = method.gathers and shape.p > DENSE_UP_TO_ON_ACCELERATOR
+    return "working-set" if narrow else "dense"
 
 
 def make_plan(shape: Shape, settings: Settings, compute: Compute) -> Plan:
-    solver = _solver(shape, settings, compute)
+    solver, method = _solver(shape, settings, compute), settings.estimator
     devices = list(compute.devices or jax.devices())
+    if other := {device.platform for device in devices} - {jax.devices()[0].platform}:
+        raise ValueError(
+            f"devices must be on JAX's default platform; set JAX_PLATFORMS={other.pop()}"
+        )
     width = None if solver == "dense" else min(NARROW if shape.n <= NARROW else WIDE, shape.p)
-    share_columns = width is not None and shape.replicates < len(devices)
+    share_columns = width is not None and method.gathers and shape.replicates < len(devices)
     several = len(devices) > 1 and (
         shape.replicates > 1 or share_columns or jax.process_count() > 1
     )
-    # The other methods factorise matrices, which a CPU must not batch: see `map_factorising`.
-    quadratic = settings.estimator.dtrace or settings.estimator.gathers
+    # A CPU must not batch a factorisation: see `map_factorising`.
+    tiny = shape.p <= VECTORISE_UP_TO and method.quadratic
     plan = Plan(
         form=solver != "data",
         width=width,
-        sparse=settings.estimator.scales,
+        sparse=method.scales,
         dtype=compute.dtype or ("float64" if settings.tol < FLOAT32_TOL else "float32"),
-        vectorise=width is None and (not on_cpu() or (shape.p <= VECTORISE_UP_TO and quadratic)),
+        vectorise=width is None and (not on_cpu() or tiny),
         device=next(device for device in devices if device.process_index == jax.process_index()),
         mesh=Mesh(np.array(devices), ("device",)) if several else None,
         share_columns=share_columns and several,
@@ -176,14 +183,16 @@ def resize(plan: Plan, shape: Shape, compute: Compute) -> Plan:
     """Give the plan the largest chunks that fit."""
     held, peak = bytes_needed(shape, plan)
     capacity = _capacity(compute, plan.device)
-    if peak > capacity or (plan.form and shape.p > LARGEST_FORMED):
-        advice = (
-            "pass the rows to fit with method sgm and no prior, which forms no p x p array; or "
-        )
+    advice = "pass the rows to fit with method sgm and no prior, which forms no p x p array"
+    if peak > capacity:
         raise ValueError(
             f"one replicate with p={shape.p} needs about {peak / 1e9:.3g} GB of memory, and "
-            f"{capacity / 1e9:.3g} GB is available: {advice if plan.form else ''}"
+            f"{capacity / 1e9:.3g} GB is available: {advice + '; or ' if plan.form else ''}"
             "use fewer variables, fewer folds or validation rows, or raise Compute.memory"
+        )
+    if plan.form and shape.p > LARGEST_FORMED:
+        raise ValueError(
+            f"p is {shape.p}, and a covariance is formed only up to {LARGEST_FORMED}: {advice}"
         )
     threads, sharers = 1, plan.sharers
     if plan.mesh is None:

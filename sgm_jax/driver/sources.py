@@ -41,14 +41,6 @@ def _from_rows(recipe: Recipe, _: None, rows: Any, roles: Any) -> Sample:
     return folds.from_rows(rows, roles, recipe)
 
 
-def _check(_: None, __: None, sample: Sample) -> Any:
-    return folds.is_semidefinite(sample)
-
-
-def _clip(_: None, __: None, sample: Sample) -> Sample:
-    return folds.clip_eigenvalues(sample)
-
-
 @dataclass(frozen=True)
 class Rows:
     """Tables. `split` gives a member's roles, over its rows and then its validation rows."""
@@ -148,9 +140,9 @@ class FitJob:
         missing = any(known.missing for known in facts.values())
         sample, doubtful = self.source.prepare(plan, active, stacked, missing)
         if doubtful:
-            sound = devices.fetch(devices.launch(plan, _check, None, None, active, sample))
+            sound = devices.fetch(devices.apply(plan, folds.is_semidefinite, active, sample))
             if (indefinite := active & ~sound).any():
-                clipped = devices.launch(plan, _clip, None, None, indefinite, sample)
+                clipped = devices.apply(plan, folds.clip_eigenvalues, indefinite, sample)
                 sample = devices.merge(plan, indefinite, clipped, sample)
             # Rank correlations are often a little indefinite, and that is no news.
             for place in np.flatnonzero(indefinite & (self.settings.transform is None)).tolist():

@@ -37,7 +37,7 @@ class Method(NamedTuple):
         weights: The last stage's weights, by columns.
         ridge: Whether it adds a ridge.
         dtrace: Whether its last stage is (2.1), so that (3.1) repairs it.
-        gathers: Whether it can use working sets.
+        gathers: Whether a stage is of independent columns, which working sets can solve.
         weighted: Whether its penalty has weights, which a prior can change.
         pools: Whether it ends with `pool_diagonal`.
         variants: What to choose among by held-out loss.
@@ -54,6 +54,11 @@ class Method(NamedTuple):
     variants: tuple[Variant, ...] = (Variant(None, (1.0,)),)
 
     @property
+    def quadratic(self) -> bool:
+        """Whether FISTA solves it. The other methods factorise matrices."""
+        return self.dtrace or self.gathers
+
+    @property
     def scales(self) -> bool:
         """Whether both stages can do without a p x p array."""
         return self.final is sgm_path
@@ -68,11 +73,11 @@ METHODS = {
     "sgm-joint": _SGM._replace(
         pools=True,
         # Strong signals want a small pilot ridge and a high power, and weak ones the reverse.
-        variants=(Variant(None, (1.0, 2.5)), Variant(4.0, (0.0625, 0.5), 100)),
+        variants=(Variant(None, (1.0, 2.5)), Variant(4.0, (0.0625, 0.5), chance_entries=100)),
     ),
     "glasso": Method(glasso_path),
     "galasso": Method(glasso_path, glasso_pilot_path),
-    "dtrace": Method(dtrace_path, ridge=True, dtrace=True, gathers=True),
+    "dtrace": Method(dtrace_path, ridge=True, dtrace=True),
     "clime": Method(clime_path, ridge=True, weighted=False),
     "neighborhood": _EITHER,
     "neighborhood-and": _BOTH,

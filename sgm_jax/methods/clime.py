@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 
 from sgm_jax.methods import arguments
 from sgm_jax.methods.losses import gaussian_loss
-from sgm_jax.methods.path import Adaptation, Fold, Layout, Path, as_matrix
+from sgm_jax.methods.path import Adaptation, Fold, Layout, Path
 from sgm_jax.solver.simplex import Vertex, dual_simplex, origin
 from sgm_jax.solver.solution import Report, Solution, Status, largest
 
@@ -66,7 +66,7 @@ class ClimePath:
 
 
 def clime_path(fold: Fold, adaptation: Adaptation | None, layout: Layout) -> Path:
-    return ClimePath(as_matrix(fold.train), as_matrix(fold.held_out))
+    return ClimePath(fold.train.matrix, fold.held_out.matrix)
 
 
 @partial(jax.jit, static_argnames=("symmetric", "width"))

@@ -9,7 +9,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from sgm_jax.methods import arguments
-from sgm_jax.methods.path import Adaptation, Fold, Layout, Path, as_matrix
+from sgm_jax.methods.path import Adaptation, Fold, Layout, Path
 from sgm_jax.methods.weights import dense_weights
 from sgm_jax.solver import logdet
 from sgm_jax.solver.hessians import Hessian, Kronecker, symmetrise
@@ -43,8 +43,8 @@ class GlassoPath(NamedTuple):
 
 
 def glasso_path(fold: Fold, adaptation: Adaptation | None, layout: Layout) -> Path:
-    cov = as_matrix(fold.train)
-    return GlassoPath(cov, as_matrix(fold.held_out), dense_weights(adaptation, fold.prior, cov))
+    cov = fold.train.matrix
+    return GlassoPath(cov, fold.held_out.matrix, dense_weights(adaptation, fold.prior, cov))
 
 
 def glasso_pilot_path(fold: Fold, layout: Layout) -> Path:

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from sgm_jax.methods.path import Adaptation, Fold, Layout, Path, as_matrix
+from sgm_jax.methods.path import Adaptation, Fold, Layout, Path
 from sgm_jax.methods.pilot import ColumnPath
 from sgm_jax.methods.weights import inverse_power, with_prior
 from sgm_jax.solver.column_lassos import ColumnLassos
@@ -28,7 +28,7 @@ class NeighborhoodPath(ColumnPath):
     both: bool = field(metadata={"static": True})
 
     def estimate(self, state: Array | WorkingSet) -> Matrix:
-        cov = as_matrix(self.problem.cov)
+        cov = self.problem.cov.matrix
         errors = jnp.eye(len(cov), dtype=cov.dtype) - densify(super().estimate(state))
         # Row j of a precision matrix is (e_j - coefficients_j) / residual variance_j.
         one = errors / self.problem.cov.quadratic(errors)[:, None]
@@ -51,6 +51,6 @@ def neighborhood_path(
 ) -> Path:
     weights = fold.prior
     if adaptation is not None:
-        weights = regression_weights(adaptation, fold.prior, as_matrix(fold.train))
+        weights = regression_weights(adaptation, fold.prior, fold.train.matrix)
     problem = ColumnLassos(fold.train, weights, regress=True)
     return NeighborhoodPath(problem, fold.held_out, layout, both)

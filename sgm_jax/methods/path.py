@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Protocol
 from jax import Array, sharding
 
 from sgm_jax.solver.columns import Matrix
-from sgm_jax.solver.covariance import Covariance, DenseCovariance
+from sgm_jax.solver.covariance import Covariance
 from sgm_jax.solver.solution import Report
 
 
@@ -52,7 +52,7 @@ class Layout(NamedTuple):
     """The static shapes of a solve.
 
     Attributes:
-        width: The most entries in a column of a working set. None solves densely.
+        width: The slots of a column, in a working set or in `descend_on_slots`. None is dense.
         capacity: The blocks of the second stage's pattern. None solves densely.
         mesh: The devices that share a working set's columns, or None.
     """
@@ -60,8 +60,3 @@ class Layout(NamedTuple):
     width: int | None = None
     capacity: int | None = None
     mesh: sharding.Mesh | None = None
-
-
-def as_matrix(cov: Covariance) -> Array:
-    assert isinstance(cov, DenseCovariance)
-    return cov.matrix

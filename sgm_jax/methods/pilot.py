@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 
 from sgm_jax.methods import arguments
 from sgm_jax.methods.losses import dtrace
-from sgm_jax.methods.path import Fold, Layout, Path, as_matrix
+from sgm_jax.methods.path import Fold, Layout, Path
 from sgm_jax.solver.column_lassos import ColumnLassos
 from sgm_jax.solver.columns import Columns, compact, densify
 from sgm_jax.solver.covariance import Covariance, DenseCovariance
@@ -24,7 +24,7 @@ from sgm_jax.solver.working_set import WorkingSet, minimise_columns, open_workin
 
 
 def dense_lasso(problem: ColumnLassos, lam: Array) -> Lasso:
-    cov = as_matrix(problem.cov)
+    cov = problem.cov.matrix
     eye = jnp.eye(len(cov), dtype=bool)
     penalty = lam if problem.weights is None else weigh(lam, problem.weights)
     if problem.regress:

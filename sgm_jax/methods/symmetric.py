@@ -13,15 +13,17 @@ from jax.typing import ArrayLike
 
 from sgm_jax.methods import arguments
 from sgm_jax.methods.losses import dtrace
-from sgm_jax.methods.path import Adaptation, Fold, Layout, Path, as_matrix
+from sgm_jax.methods.path import Adaptation, Fold, Layout, Path
 from sgm_jax.methods.weights import dense_weights, inverse_power, mutual_strength, with_prior
+from sgm_jax.solver.backend import LANES
+from sgm_jax.solver.candidates import leading
 from sgm_jax.solver.column_lassos import ColumnLassos
-from sgm_jax.solver.columns import Columns, Matrix, compact, densify, leading, pick
+from sgm_jax.solver.columns import Columns, Matrix, compact, densify, pick
 from sgm_jax.solver.covariance import Covariance, DenseCovariance
 from sgm_jax.solver.fista import Lasso, minimise
 from sgm_jax.solver.hessians import DenseSymmetric, GatheredSymmetric, Hessian, symmetrise
 from sgm_jax.solver.implicit import attach
-from sgm_jax.solver.pattern import SEGMENT, Pattern, arrange
+from sgm_jax.solver.pattern import Pattern, arrange
 from sgm_jax.solver.penalty import steepest, violation, weigh
 from sgm_jax.solver.slots import descend_on_slots
 from sgm_jax.solver.solution import Report, Solution, Status, flag, largest
@@ -99,8 +101,8 @@ def on_pattern(
 
 
 def dtrace_path(fold: Fold, adaptation: Adaptation | None, layout: Layout) -> Path:
-    cov = as_matrix(fold.train)
-    path = on_matrix(cov, as_matrix(fold.held_out), dense_weights(adaptation, fold.prior, cov))
+    cov = fold.train.matrix
+    path = on_matrix(cov, fold.held_out.matrix, dense_weights(adaptation, fold.prior, cov))
     return replace(path, width=layout.width)
 
 
@@ -148,8 +150,8 @@ def solve_sgm(
         lam: The penalty.
         weights: (p, p). A weight of 0 frees its entry. `inf` forbids it, even at `lam = 0`.
         tol, max_steps, start: As for `solve_pilot`.
-        width: Solve only for the pairs that are among the `width` of least weight in both their
-            columns. If the solution needs another, the status is `Status.TOO_NARROW`.
+        width: Solve only for the pairs that are among the `width` likeliest in both their columns,
+            by weight and correlation. If another is needed, the status is `Status.TOO_NARROW`.
 
     >>> cov = jnp.array([[1.0, 0.5], [0.5, 1.0]])
     >>> print(solve_sgm(cov, 0.1, 1 - jnp.eye(2)).precision.round(2))
@@ -170,12 +172,11 @@ def solve_sgm(
 
     if width is not None:
         width = arguments.slots(width, cov)
-        ease = jnp.fill_diagonal(1 / jnp.abs(lax.stop_gradient(full.weights)), 0, inplace=False)
-        lightest = leading(ease, width - 1)
+        # Among like weights, the more correlated pair comes first.
+        ease = (1 + jnp.abs(cov) / full.hessian.diagonal) / jnp.abs(full.weights)
+        lightest = leading(jnp.fill_diagonal(lax.stop_gradient(ease), 0, inplace=False), width - 1)
         chosen = compact(full.weights, lightest & lightest.T, width)
-        path = on_pattern(
-            DenseCovariance(cov), None, chosen, len(cov) * (-(-width // SEGMENT)) ** 2
-        )
+        path = on_pattern(DenseCovariance(cov), None, chosen, len(cov) * (-(-width // LANES)) ** 2)
         assert isinstance(path.hessian, GatheredSymmetric)
         x = path.hessian.pattern.pack(pick(x, chosen.index[:, :1], chosen.index), 0)
 

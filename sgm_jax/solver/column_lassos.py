@@ -11,7 +11,7 @@ from sgm_jax.solver.covariance import Covariance
 from sgm_jax.solver.fista import Lasso
 from sgm_jax.solver.hessians import GatheredColumns
 from sgm_jax.solver.penalty import steepest, weigh
-from sgm_jax.solver.tiles import map_tiles, tile_size
+from sgm_jax.solver.tiles import map_tiles, product_size
 
 
 @jax.tree_util.register_dataclass
@@ -62,8 +62,6 @@ class ColumnLassos:
                 len(tile.index), steepest(self.survey(tile)[1], self.weights_of(tile), free)
             )
 
-        return jnp.max(map_tiles(of_tile, columns, self.survey_size(len(columns.index))))
-
-    def survey_size(self, count: int) -> int:
-        # Past a few thousand variables no tile fits the cache, and a small one starves the product.
-        return tile_size(min(len(self.cov.variances), 2048), count)
+        return jnp.max(
+            map_tiles(of_tile, columns, product_size(len(self.cov.variances), len(columns.index)))
+        )

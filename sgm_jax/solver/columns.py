@@ -94,25 +94,6 @@ def compact(matrix: Array, keep: Array, width: int) -> Columns:
     return columns.only(columns.used)
 
 
-def as_bits(values: Array) -> Array:
-    """Whole numbers in the order of these floats, which must not be negative."""
-    return values.view(f"int{8 * values.dtype.itemsize}")
-
-
-def leading(priority: Array, count: Array | int) -> Array:
-    """Where the `count` highest of each row are. Ties at the cut, and zeros, stay out."""
-    keys = as_bits(priority)
-    places = 8 * keys.dtype.itemsize - 1
-
-    # Finding the cut a bit at a time takes a tenth of the time of `lax.top_k`, which sorts.
-    def refine(place: Array, cut: Array) -> Array:
-        trial = cut | 1 << (places - 1 - place).astype(keys.dtype)
-        above = jnp.sum(keys >= trial[:, None], axis=1, dtype=jnp.float32)
-        return jnp.where(above > count, trial, cut)
-
-    return keys > lax.fori_loop(0, places, refine, jnp.zeros_like(keys[:, 0]))[:, None]
-
-
 def mirrored(columns: Columns) -> Array:
     """For each slot's entry (i, j), the value of entry (j, i)."""
     index, owner = columns.index, columns.owner[:, None]

@@ -5,11 +5,12 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from sgm_jax.solver.backend import on_cpu, unfused
 from sgm_jax.solver.columns import Columns, Matrix, pick, put, spread, take
 from sgm_jax.solver.products import einsum, matmul
-from sgm_jax.solver.tiles import map_tiles, on_cpu, tile_size, unfused
+from sgm_jax.solver.tiles import map_tiles, product_size, tile_size
 
-# Rows added in one pass over the running sum. Widths are multiples of it.
+# Rows added in one pass over the running sum.
 SLOTS_PER_PASS = 8
 
 
@@ -59,7 +60,7 @@ class DenseCovariance(NamedTuple):
 
     def within(self, columns: Columns) -> Array:
         """The product with each listed column, at that column's own slots."""
-        size = tile_size(len(self.matrix), len(columns.index))
+        size = product_size(len(self.matrix), len(columns.index))
         return map_tiles(lambda tile: take(self.times(tile), tile.index), columns, size)
 
     def quadratic(self, matrix: Matrix) -> Array:
@@ -70,10 +71,15 @@ class DenseCovariance(NamedTuple):
 
 
 class DataCovariance(NamedTuple):
-    """The covariance `factor @ factor.T + diag(shift)`, for a (p, n) factor. It is never formed."""
+    """The covariance `factor @ factor.T + diag(shift)`, for a (p, n) factor."""
 
     factor: Array
     shift: Array
+
+    @property
+    def matrix(self) -> Array:
+        """The covariance itself, for where p is small enough."""
+        return matmul(self.factor, self.factor.T) + jnp.diag(self.shift)
 
     @property
     def variances(self) -> Array:
@@ -97,9 +103,12 @@ class DataCovariance(NamedTuple):
 
     def quadratic(self, matrix: Matrix) -> Array:
         assert isinstance(matrix, Columns)
-        scores = combine(self.factor, matrix)
-        shifted = matrix.value * pick(self.shift, matrix.index)
-        return einsum("jn,jn->j", scores, scores) + einsum("jk,jk->j", shifted, matrix.value)
+
+        def of_tile(tile: Columns) -> Array:
+            scores, shifted = combine(self.factor, tile), tile.value * pick(self.shift, tile.index)
+            return einsum("jn,jn->j", scores, scores) + einsum("jk,jk->j", shifted, tile.value)
+
+        return map_tiles(of_tile, matrix, product_size(len(self.factor), len(matrix.index)))
 
 
 Covariance = DenseCovariance | DataCovariance

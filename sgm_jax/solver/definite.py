@@ -18,7 +18,7 @@ from sgm_jax.solver.products import matmul
 from sgm_jax.solver.slots import descend_on_slots
 from sgm_jax.solver.solution import Report, largest
 from sgm_jax.solver.spectrum import shortfall
-from sgm_jax.solver.tiles import either
+from sgm_jax.solver.trees import either
 
 # Each lasso is solved to this share of the change in its multiplier, in at most this many steps.
 INNER_SHARE, INNER_STEPS = 0.1, 200

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from sgm_jax.solver.backend import on_cpu
 from sgm_jax.solver.hessians import Hessian
 from sgm_jax.solver.penalty import soft_threshold, violation
 from sgm_jax.solver.solution import Report, Status, flag, judge, largest
-from sgm_jax.solver.tiles import on_cpu
 
 # The step is 1 / (lipschitz * diagonal). The constant follows the curvature that the steps meet,
 # which on a sparse support is far below the top eigenvalue.

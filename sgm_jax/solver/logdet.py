@@ -18,7 +18,7 @@ from jax.scipy.linalg import solve_triangular
 from sgm_jax.solver.penalty import soft_threshold, violation
 from sgm_jax.solver.products import matmul
 from sgm_jax.solver.solution import Report, Status, flag, judge, largest
-from sgm_jax.solver.tiles import either
+from sgm_jax.solver.trees import either
 
 FIRST_STEP = 0.7  # A step of 1 is exact at the empty graph, and overshoots elsewhere.
 MARGIN = 0.5  # A round sees only a proxy of the residual, so it aims this far below `tol`.

@@ -1,7 +1,7 @@
 """A symmetric set of entries, packed so that one wide column does not widen the others.
 
-Each column's entries fill a whole number of segments. A column of s segments needs s^2 blocks of
-the covariance, and all columns draw their blocks from one static store.
+Each column's entries fill a whole number of segments, of `LANES` each. A column of s segments needs
+s^2 blocks of the covariance, and all columns draw their blocks from one static store.
 """
 
 import math
@@ -11,12 +11,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from sgm_jax.solver.backend import LANES
 from sgm_jax.solver.columns import Columns, mirrored, pick
 from sgm_jax.solver.covariance import Covariance
 from sgm_jax.solver.products import einsum, matmul
-from sgm_jax.solver.tiles import LANES
-
-SEGMENT = LANES
 
 
 class Pattern(NamedTuple):
@@ -46,20 +44,20 @@ class Pattern(NamedTuple):
         return Columns(self.slots.index, jnp.where(self.slots.used, values, 0))
 
     def blocks(self, cov: Covariance) -> Array:
-        rows = self.row.reshape(-1, SEGMENT)
+        rows = self.row.reshape(-1, LANES)
         return cov.blocks(rows.at[self.target].get(mode="clip"), pick(rows, self.source))
 
     def times(self, blocks: Array, packed: Array) -> Array:
         """The covariance's product with each column, at the pattern's own entries."""
-        segments = packed.reshape(-1, SEGMENT)
+        segments = packed.reshape(-1, LANES)
         parts = einsum("bac,bc->ba", blocks, pick(segments, self.source))
         return jax.ops.segment_sum(
             parts, self.target, len(segments), indices_are_sorted=True
         ).ravel()
 
     def column_sums(self, packed: Array) -> Array:
-        column = pick(self.row, self.mirror[::SEGMENT])
-        sums = matmul(packed.reshape(-1, SEGMENT), jnp.ones(SEGMENT, packed.dtype))
+        column = pick(self.row, self.mirror[::LANES])
+        sums = matmul(packed.reshape(-1, LANES), jnp.ones(LANES, packed.dtype))
         return jax.ops.segment_sum(sums, column, len(self.slots.index))
 
 
@@ -68,7 +66,7 @@ def _pack(origin: Array, values: Array, fill: Array | float) -> Array:
 
 
 def segments_needed(used: Array) -> Array:
-    return -(-jnp.sum(used, axis=1, dtype=jnp.int32) // SEGMENT)
+    return -(-jnp.sum(used, axis=1, dtype=jnp.int32) // LANES)
 
 
 def blocks_needed(used: Array) -> Array:
@@ -82,11 +80,11 @@ def arrange(columns: Columns, capacity: int) -> Pattern:
     count = segments_needed(used)
     first = jnp.cumsum(count) - count
     rank = jnp.cumsum(used, axis=1, dtype=jnp.int32) - 1
-    slots = Columns(columns.index, first[:, None] * SEGMENT + rank).only(used)
+    slots = Columns(columns.index, first[:, None] * LANES + rank).only(used)
 
     # By Cauchy-Schwarz, the blocks bound the segments.
     segments = math.isqrt(p * capacity)
-    own = jnp.arange(segments * SEGMENT, dtype=jnp.int32)
+    own = jnp.arange(segments * LANES, dtype=jnp.int32)
     position = jnp.where(used, slots.value, own.size).ravel()
     origin = (
         jnp.full_like(own, -1).at[position].set(jnp.arange(used.size, dtype=jnp.int32), mode="drop")

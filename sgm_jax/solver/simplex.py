@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from sgm_jax.solver.backend import map_factorising
 from sgm_jax.solver.penalty import violation
 from sgm_jax.solver.products import matmul
 from sgm_jax.solver.solution import Report, Status, judge, largest
@@ -23,7 +24,7 @@ from sgm_jax.solver.tableau import (
     refine,
     support,
 )
-from sgm_jax.solver.tiles import map_factorising, tiers
+from sgm_jax.solver.tiles import tiers
 
 TILE = 32  # Problems that pivot together: they share each pass over cov, and wait for the slowest.
 NARROWEST = 48  # Below this width a pivot costs little less, and each width has to be compiled.

@@ -1,53 +1,16 @@
 """Work on some columns only, a tile at a time, with static shapes."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from sgm_jax.solver.backend import LANES, on_cpu
 from sgm_jax.solver.columns import pick
 
 Rows = TypeVar("Rows")
-# One AVX-512 register of float32, and half a GPU's warp.
-LANES = 16
-
-
-def on_cpu() -> bool:
-    return jax.default_backend() == "cpu"
-
-
-def map_factorising(function: Callable[..., Any], *arguments: Any) -> Any:
-    """`vmap`, for a function that calls LAPACK.
-
-    On a CPU a batched LAPACK call waits on XLA's thread pool from inside that pool. With a chunk on
-    every core, nobody is left to do the work, and all wait for ever.
-    """
-    if on_cpu():
-        return lax.map(lambda each: function(*each), arguments)
-    return jax.vmap(function)(*arguments)
-
-
-def either(condition: Array, new: Rows, old: Rows) -> Rows:
-    """`where`, for each array of a pytree. A vector of conditions runs along the first axes."""
-
-    def choose(new: Array, old: Array) -> Array:
-        return jnp.where(jnp.expand_dims(condition, range(condition.ndim, jnp.ndim(new))), new, old)
-
-    return jax.tree.map(choose, new, old)
-
-
-def unfused(values: Array) -> Array:
-    """The same integers, which must not be negative, written out before they are used.
-
-    XLA's CPU backend fuses the making of an index into each gather and scatter that reads it, and
-    then vectorises neither. Under JAX 0.10 it drops `lax.optimization_barrier` too soon to help.
-    """
-    if not on_cpu():
-        return values
-    # A loop that never turns.
-    return lax.while_loop(lambda values: values.ravel()[0] < 0, jnp.abs, values)
 
 
 def tile_size(entries_per_column: int, columns: int) -> int:
@@ -55,6 +18,12 @@ def tile_size(entries_per_column: int, columns: int) -> int:
     if on_cpu():
         return min(columns, max(4, min(64, 2**17 // entries_per_column)))
     return min(columns, max(4, 2**25 // entries_per_column))
+
+
+def product_size(p: int, columns: int) -> int:
+    """The `tile_size` for products with a p x p covariance."""
+    # Past a few thousand variables no tile fits the cache, and a small one starves the product.
+    return tile_size(min(p, 2048) if on_cpu() else p, columns)
 
 
 def tiers(narrowest: int, widest: int) -> list[int]:

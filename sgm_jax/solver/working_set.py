@@ -17,7 +17,7 @@ from sgm_jax.solver.columns import Columns, pick, put, take
 from sgm_jax.solver.fista import can_improve, descend, rounding_floor, unstarted, verdict
 from sgm_jax.solver.penalty import violation, weigh
 from sgm_jax.solver.solution import Report, Status, flag, largest
-from sgm_jax.solver.tiles import tiers, tile_size, update_tiles
+from sgm_jax.solver.tiles import product_size, tiers, tile_size, update_tiles
 
 NARROWEST = 32
 # One rung down a path, about two entries join a column for each that violates at first. Under a
@@ -34,7 +34,8 @@ class WorkingSet(NamedTuple):
         columns: The support, in the leading slots.
         size: The number of used slots.
         candidates: (m, BUCKETS) Entries outside the support, strongest first.
-        pull: (m, BUCKETS) The lams below which they violate their conditions, in any order.
+        pull: (m, BUCKETS) About the lams below which they violate their conditions. These are
+            only counted, and are not in the order of `candidates`.
         residual: The largest violation of the optimality conditions.
         steps: The steps of the last run.
     """
@@ -121,7 +122,9 @@ def minimise_columns(
             size = tile_size(width**2, count)
             state = update_tiles(solve, state, queue, ends[tier], ends[tier + 1], size)
         check = partial(_check_tile, problem, lam, aim)
-        state = update_tiles(check, state, queue, ends[0], ends[-1], problem.survey_size(count))
+        state = update_tiles(
+            check, state, queue, ends[0], ends[-1], product_size(len(variances), count)
+        )
 
         residual = largest(state.residual)
         floor = rounding_floor(state.columns.value * pick(variances, state.columns.index))

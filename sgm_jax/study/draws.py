@@ -16,8 +16,9 @@ from sgm_jax.driver.batch import Members
 from sgm_jax.driver.chunk import Chunk, Mask
 from sgm_jax.driver.plan import Plan
 from sgm_jax.driver.settings import Settings, require_count
+from sgm_jax.solver.covariance import DenseCovariance
 from sgm_jax.study.models import check_model, draw_replicate
-from sgm_jax.tuning.folds import Sample, from_covariances
+from sgm_jax.tuning.folds import Sample
 
 # One of the paper's models, a precision matrix, or a function that draws one.
 Model = int | Floats | Callable[[np.random.Generator], Floats]
@@ -36,10 +37,10 @@ def _draw(
     matrix = own if common is None else common
     given: Any = model if matrix is None else matrix.astype("float32")
     truth, covariances = draw_replicate(given, n, p, seed, index)
-    cov, validation = covariances.astype(float)
-    return from_covariances(cov, validation, jnp.asarray(n, float), standardize), truth.astype(
-        float
-    )
+    covariances = covariances.astype(float)
+    scale = jnp.sqrt(jnp.diagonal(covariances[0])) if standardize else jnp.ones(p)
+    train, held_out = map(DenseCovariance, covariances[:, None] / (scale[:, None] * scale))
+    return Sample(train, held_out, jnp.full(1, n, float), jnp.ones(1), scale), truth.astype(float)
 
 
 def _checked(matrix: Any) -> Floats:

@@ -55,7 +55,7 @@ class Study:
         return self.format()
 
 
-def _measure(_: None, __: None, precision: Matrix, scale: Array, truth: Array) -> Measures:
+def _measure(precision: Matrix, scale: Array, truth: Array) -> Measures:
     return measure(densify(precision) / (scale[:, None] * scale), truth)
 
 
@@ -65,7 +65,7 @@ def _trials(
     chunk, truth = draws.chunk(settings, plan, members, wanted)
     outcome = chunk.solve()
     estimate = outcome.precision, chunk.sample.scale
-    measures = devices.fetch(devices.launch(plan, _measure, None, None, wanted, *estimate, truth))
+    measures = devices.fetch(devices.apply(plan, _measure, wanted, *estimate, truth))
     rows = np.column_stack(measures)[wanted].tolist()
     # A generator's matrix that was refused is NaN, and so are its risks.
     status = np.where(np.isnan(measures.frobenius), Status.INVALID, outcome.status)

@@ -1,4 +1,4 @@
-"""From rows or covariances to the training and held-out covariance of each fold."""
+"""From rows to the training and held-out covariance of each fold."""
 
 from typing import NamedTuple
 
@@ -7,7 +7,6 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.special import ndtri
 
-from sgm_jax.methods.path import as_matrix
 from sgm_jax.solver.covariance import Covariance, DataCovariance, DenseCovariance
 from sgm_jax.solver.products import matmul
 from sgm_jax.solver.spectrum import exceeds, shortfall
@@ -56,14 +55,6 @@ class Recipe(NamedTuple):
     form: bool = True
 
 
-def from_covariances(cov: Array, validation: Array, n: Array, standardize: bool) -> Sample:
-    scale = jnp.sqrt(jnp.diagonal(cov)) if standardize else jnp.ones(len(cov), cov.dtype)
-    train, held_out = (
-        DenseCovariance(m[None] / (scale[:, None] * scale)) for m in (cov, validation)
-    )
-    return Sample(train, held_out, n[None], jnp.ones(1, cov.dtype), scale)
-
-
 def _centre(rows: Array, seen: Array) -> Array:
     count = jnp.maximum(jnp.sum(seen, axis=0, dtype=rows.dtype), 1)
     return rows - jnp.sum(jnp.where(seen, rows, 0), axis=0) / count
@@ -80,7 +71,7 @@ def _covariance(
     if not recipe.form:
         return DataCovariance(factor.T, shift)
     if not recipe.missing and recipe.transform in (None, "normal-scores"):
-        return DenseCovariance(matmul(factor.T, factor) + jnp.diag(shift))
+        return DenseCovariance(DataCovariance(factor.T, shift).matrix)
 
     # Each pair's own rows give its variances too, which keeps strong correlations accurate.
     moments = concordance_moments if recipe.transform == "kendall" else overlap_moments
@@ -101,7 +92,7 @@ def _fill_gaps(cov: Covariance, seen: Array, fallback: Array) -> DenseCovariance
     cells = seen.astype(fallback.dtype)
     rows = jnp.maximum(jnp.sum(jnp.max(cells, axis=1)), 1)
     trust = jnp.minimum(jnp.sqrt(matmul(cells.T, cells) / (FULL_OVERLAP * rows)), 1)
-    return DenseCovariance(trust * as_matrix(cov) + (1 - trust) * fallback)
+    return DenseCovariance(trust * cov.matrix + (1 - trust) * fallback)
 
 
 def _fold(rows: Array, role: Array, recipe: Recipe) -> Sample:

@@ -7,7 +7,7 @@ from jax.scipy.special import ndtri
 from sgm_jax.methods.sgm import noise_level
 
 RUNGS = 28
-# A ladder ends at this share of its top, which a duplicate column can inflate a millionfold.
+# At power 1 a ladder ends at this share of its top, which a duplicate can inflate a millionfold.
 DEPTH = 1e-8
 # Penalties lie on a lattice of this many to an octave, so that rounding does not move them.
 LATTICE = 8
@@ -57,6 +57,8 @@ def even_ladder(top: Array, power: Array, step: float = LONG_STEP) -> Array:
     At power 0 it is a first stage, which needs the short step.
     """
     stretch = (1 + power) / 2
-    octaves = jnp.minimum(step * stretch, SHORT_STEP + power * (step - SHORT_STEP))
+    octaves = jnp.minimum(step * stretch, SHORT_STEP + power)
+    octaves = jnp.maximum(snap(octaves), 1 / LATTICE)
+    # A low power takes shorter steps, so it needs more of them.
     rungs = jnp.arange(round(2 * RUNGS * LONG_STEP / step), dtype=top.dtype)
-    return _penalties(top, rungs * snap(octaves), -jnp.log2(DEPTH) * stretch)
+    return _penalties(top, rungs * octaves, -jnp.log2(DEPTH) * stretch)

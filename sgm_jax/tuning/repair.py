@@ -9,7 +9,6 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from sgm_jax.methods.path import Fold, as_matrix
 from sgm_jax.methods.weights import dense_weights
 from sgm_jax.solver.columns import Columns, Matrix, densify
 from sgm_jax.solver.definite import minimise_definite
@@ -22,9 +21,7 @@ from sgm_jax.tuning.stages import (
     Estimate,
     Spec,
     adapt,
-    build_fold,
-    by_fold,
-    last_fold,
+    reported_fold,
 )
 
 SAFE_SHARE = 0.5
@@ -47,12 +44,8 @@ class Bottom(NamedTuple):
     lift: Array
 
 
-def _fitted(prior: Array | None, sample: Sample, estimate: Estimate) -> Fold:
-    return build_fold(last_fold(by_fold(sample)), estimate.knobs.ridge, prior)
-
-
-def inspect(_: None, __: None, sample: Sample, estimate: Estimate) -> Bottom:
-    floor = 1 / top_eigenvalue(_fitted(None, sample, estimate).train)
+def find_bottom(sample: Sample, estimate: Estimate) -> Bottom:
+    floor = 1 / top_eigenvalue(reported_fold(sample, estimate.knobs, None).train)
     if len(sample.scale) > LARGEST_PROJECTED:
         least = bottom_bound(estimate.precision)
         return Bottom(floor, least > SAFE_SHARE * floor, least > 0, floor - least)
@@ -80,7 +73,7 @@ def repair(
         return precision + lift * jnp.eye(p, dtype=lift.dtype), report
 
     def project(start: Array) -> tuple[Array, Report]:
-        cov = as_matrix(_fitted(prior, sample, estimate).train)
+        cov = reported_fold(sample, knobs, prior).train.matrix
         weights = dense_weights(adapt(estimate.pilot, sample.n[-1], knobs), prior, cov)
         penalty, tol = weigh(estimate.last.lam, weights), (1 - ROUNDING_SHARE) * knobs.tol
         raised, own = minimise_definite(

@@ -13,7 +13,7 @@ from jax import Array, lax
 
 from sgm_jax.solver.fista import unstarted
 from sgm_jax.solver.solution import Report, Status
-from sgm_jax.solver.tiles import either
+from sgm_jax.solver.trees import either
 from sgm_jax.tuning.criteria import Curve, choose, has_turned
 from sgm_jax.tuning.ladder import LATTICE, snap
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from sgm_jax.methods.catalog import Method
-from sgm_jax.methods.path import Adaptation, Fold, Layout, Path, as_matrix
+from sgm_jax.methods.path import Adaptation, Fold, Layout, Path
 from sgm_jax.methods.sgm import noise_level
 from sgm_jax.methods.symmetric import pattern_is_enough
 from sgm_jax.methods.weights import default_offset, mutual_strength
@@ -113,6 +113,11 @@ def by_fold(sample: Sample) -> Sample:
     return sample._replace(scale=sample.n)
 
 
+def reported_fold(sample: Sample, knobs: Knobs, prior: Array | None) -> Fold:
+    """What the estimate that is reported was fitted to."""
+    return build_fold(last_fold(by_fold(sample)), knobs.ridge, prior)
+
+
 def _tune(
     paths: Any,
     sample: Sample,
@@ -153,7 +158,7 @@ def _tune(
         if spec.criterion == "stars":
             value = instability(dense[:-1])
         else:
-            value = ebic(dense[-1], as_matrix(last_fold(sample.train)), sample.n[-1], knobs.gamma)
+            value = ebic(dense[-1], last_fold(sample.train).matrix, sample.n[-1], knobs.gamma)
         return value, jnp.zeros_like(value), jnp.full_like(sample.share, jnp.nan)
 
     start = _over(spec, lambda path: path.start(), paths)
@@ -237,7 +242,7 @@ def tune_final(
     adaptation = adapt(own_pilot, whole.n, knobs)
     if isinstance(precision, Columns):
         assert adaptation is not None
-        fold = build_fold(whole, knobs.ridge, prior)
+        fold = reported_fold(sample, knobs, prior)
         enough = pattern_is_enough(fold, adaptation, precision, tuned.lam)
         tuned = tuned._replace(report=flag(tuned.report, ~enough, Status.TOO_NARROW))
     offset = knobs.offset if adaptation is None else adaptation.offset

@@ -44,6 +44,13 @@ def test_a_large_estimate_is_made_definite_by_a_recorded_shift(monkeypatch):
     assert result.repaired and result.lift > 0 and result.floor <= lowest < result.floor + 0.2
 
 
+def test_the_data_solver_repairs_a_small_estimate_like_the_dense_one():
+    data = np.random.default_rng(0).standard_normal((60, 30)).cumsum(axis=1)
+    dense, other = (fit(data, lam0=0.1, lam1=0.01, compute=Compute(s)) for s in ("dense", "data"))
+    assert other.repaired and other.converged
+    assert_allclose(other.partial_correlation, dense.partial_correlation, atol=1e-2)
+
+
 def test_a_wide_table_is_solved_from_its_rows_in_memory_linear_in_p():
     shapes = [plan.Shape(1, p, 200, 6, 200) for p in (5000, 50_000)]
     plans = [plan.make_plan(shape, Settings(), Compute(memory=1e11)) for shape in shapes]

@@ -159,3 +159,10 @@ def test_solvers_lower_for_accelerators_with_exact_products(platform, monkeypatc
     text = exported(jnp.ones((2, 7, 7)), jnp.ones(2)).mlir_module()
     products = [line for line in text.splitlines() if "stablehlo.dot_general" in line]
     assert products and all("HIGHEST" in line for line in products)
+
+
+def test_a_width_keeps_the_most_correlated_among_equal_weights():
+    cov, weights = correlation(p=40), 1 - np.eye(40)
+    narrow, dense = (solve_sgm(cov, 0.2, weights, width=width) for width in (32, None))
+    assert narrow.converged
+    assert_allclose(narrow.precision, dense.precision, atol=1e-3)

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from oracles import rows
 
 from sgm_jax.solver import columns as sparse
-from sgm_jax.solver.candidates import BUCKETS, strongest
+from sgm_jax.solver.candidates import BUCKETS, leading, strongest
 from sgm_jax.solver.covariance import DataCovariance, DenseCovariance
 from sgm_jax.solver.hessians import GatheredSymmetric
 from sgm_jax.solver.pattern import arrange, blocks_needed
@@ -68,7 +68,7 @@ def test_compacting_keeps_the_diagonal_and_what_fits():
 
 def test_the_leading_entries_leave_out_ties_and_zeros():
     priority = jnp.array([[3, 1e-30, np.inf, 2], [5, 1, 1, 1], [0, 0, 7, 0]])
-    assert_array_equal(sparse.leading(priority, 2), [[1, 0, 1, 0], [1, 0, 0, 0], [0, 0, 1, 0]])
+    assert_array_equal(leading(priority, 2), [[1, 0, 1, 0], [1, 0, 0, 0], [0, 0, 1, 0]])
 
 
 @pytest.mark.parametrize("p", [5, BUCKETS, 3 * BUCKETS + 8])

@@ -120,6 +120,14 @@ def test_sgm_recovers_a_graph_on_which_the_glasso_cannot():
     assert curve["probability"][0] >= 0.95 and curve["probability"][1] <= 0.7
 
 
+@pytest.mark.parametrize("power", [0.5, 2, 3])
+def test_a_chain_is_recovered_at_any_weight_power(power):
+    curve = recovery_curve(
+        graphs.chain(6, 0.4), [2000], replicates=4, settings=Settings(power=power)
+    )
+    assert curve["probability"][0] == 1
+
+
 def test_lda_and_mcc_match_scikit_learn():
     labels = np.arange(90) % 3
     rows = gaussian(graphs.chain(4), 90) + labels[:, None] * [1, 0, -1, 0]
