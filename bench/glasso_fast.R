@@ -5,7 +5,7 @@ file <- arguments[1]
 numbers <- as.numeric(arguments[-1])
 p <- numbers[1]
 covs <- matrix(readBin(file, "double", file.size(file) / 8), p * p)
-loadNamespace("glassoFast") -> ignored
+invisible(compiler::enableJIT(0))
 
 path <- function(member) {
   cov <- matrix(covs[, member], p)
@@ -20,6 +20,11 @@ path <- function(member) {
   fit$wi
 }
 
-seconds <- system.time(fits <- parallel::mclapply(seq_len(ncol(covs)), path, mc.cores = numbers[3]))
+# A first call loads the library, which must not be timed.
+glassoFast::glassoFast(diag(2), 0.1) -> ignored
+parallel::mclapply(1, identity) -> ignored
+started <- Sys.time()
+fits <- parallel::mclapply(seq_len(ncol(covs)), path, mc.cores = numbers[3])
+seconds <- as.numeric(Sys.time() - started, units = "secs")
 writeBin(unlist(fits), paste0(file, ".out"))
-cat(seconds[["elapsed"]])
+cat(seconds)

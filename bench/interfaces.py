@@ -27,8 +27,8 @@ from bench.timing import CORES, Report, describe_machine, once, timed
 from sgm_jax.study import graphs
 
 DRAWS, FOLDS = 16, 5
-# Above this p the pure functions are given working sets.
-DENSE_UP_TO, WIDTH = 160, 128
+# Above this p the pure functions are given a width: the tuned pilot's, with a little room.
+DENSE_UP_TO = 160
 
 
 class Case(NamedTuple):
@@ -91,7 +91,8 @@ def given_penalties(rows: np.ndarray, more: np.ndarray) -> Iterator[Case]:
     (n, p), cov = rows.shape, np.cov(rows.T)
     tuned = ours.fit(rows, validation=more, ridge=0.05)
     lam0, lam1, ridged = tuned.lam0, tuned.lam1, problems.ridged(cov, n)
-    lams, width = lam0 * np.geomspace(3, 1, 10), WIDTH if p > DENSE_UP_TO else None
+    lams, widest = lam0 * np.geomspace(3, 1, 10), np.count_nonzero(tuned.pilot, axis=0).max()
+    width = 32 * math.ceil((widest + 8) / 32) if p > DENSE_UP_TO else None
     both_stages = partial(ours.sgm, n=n, lam0=lam0, lam1=lam1, width=width)
     slope = jax.jit(jax.grad(lambda cov: both_stages(cov).precision.sum()))
     weights, floor = (

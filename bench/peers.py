@@ -15,15 +15,21 @@ TOL = 1e-4
 
 
 def glasso_fast(covs: np.ndarray, lams: np.ndarray) -> tuple[float, float]:
-    """Seconds and violation, at the loosest threshold that comes within twice the tolerance."""
-    p = covs.shape[-1]
+    """Seconds and violation, at the loosest threshold that comes within twice the tolerance.
+
+    A loose threshold can make its next warm start fail. If all do, both are NaN.
+    """
+    p, seconds, worst = covs.shape[-1], np.nan, np.nan
     with tempfile.TemporaryDirectory() as folder:
         covs.tofile(file := Path(folder, "covs"))
         for threshold in (1e-3, 3e-4, 1e-4, 3e-5, 1e-5):
             script = Path(__file__).with_name("glasso_fast.R")
             command = ["Rscript", script, file, *map(str, (p, threshold, CORES, *lams))]
-            seconds = float(subprocess.run(command, check=True, capture_output=True).stdout)
-            last = np.fromfile(f"{file}.out").reshape(covs.shape)
+            run = subprocess.run(command, capture_output=True)
+            if b"NaN" in run.stderr:
+                continue
+            run.check_returncode()
+            seconds, last = float(run.stdout), np.fromfile(f"{file}.out").reshape(covs.shape)
             worst = glasso_violation(last[0], covs[0], lams[-1] * (1 - np.eye(p)))
             if worst <= 2 * TOL:
                 break

@@ -13,7 +13,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from sgm_jax.solver.hessians import symmetrise
-from sgm_jax.solver.solution import Report, Solution, Status, conclude, flag
+from sgm_jax.solver.solution import Report, Solution, Status, conclude, flag, largest
 
 MAX_STEPS = 10_000
 
@@ -60,7 +60,7 @@ def is_valid(cov: Array, *non_negative: Array | None) -> Array:
     valid = jnp.all(jnp.isfinite(cov)) & jnp.all(jnp.diagonal(cov) > 0)
     for value in non_negative:
         if value is not None:
-            valid &= jnp.all(value >= 0)
+            valid &= largest(-value) <= 0
     return valid
 
 

@@ -28,10 +28,9 @@ class NeighborhoodPath(ColumnPath):
     both: bool = field(metadata={"static": True})
 
     def estimate(self, state: Array | WorkingSet) -> Matrix:
-        cov = self.problem.cov.matrix
-        errors = jnp.eye(len(cov), dtype=cov.dtype) - densify(super().estimate(state))
+        errors = self.errors(state)
         # Row j of a precision matrix is (e_j - coefficients_j) / residual variance_j.
-        one = errors / self.problem.cov.quadratic(errors)[:, None]
+        one = densify(errors) / self.problem.cov.quadratic(errors)[:, None]
         mean = symmetrise(one)
         if self.both:
             return jnp.where((one != 0) & (one.T != 0), mean, 0)

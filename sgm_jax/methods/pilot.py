@@ -69,14 +69,15 @@ class ColumnPath:
         return minimise(dense_lasso(self.problem, lam), state, tol, max_steps)
 
     def loss(self, state: Array | WorkingSet) -> Array:
-        estimate = ColumnPath.estimate(self, state)
-        if not self.problem.regress:
-            return dtrace(estimate, self.held_out)
-        if isinstance(estimate, Columns):
-            errors = Columns(estimate.index, estimate.unit - estimate.value)
-            return self.held_out.quadratic(errors)
-        identity = jnp.eye(len(estimate), dtype=estimate.dtype)
-        return self.held_out.quadratic(identity - estimate)
+        if self.problem.regress:
+            return self.held_out.quadratic(self.errors(state))
+        return dtrace(self.estimate(state), self.held_out)
+
+    def errors(self, state: Array | WorkingSet) -> Array | Columns:
+        """For each regression, the combination of the variables that is its residual."""
+        if isinstance(state, WorkingSet):
+            return state.columns._replace(value=state.columns.unit - state.columns.value)
+        return jnp.eye(len(state), dtype=state.dtype) - state
 
     def estimate(self, state: Array | WorkingSet) -> Array | Columns:
         return state.columns if isinstance(state, WorkingSet) else state

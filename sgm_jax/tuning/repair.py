@@ -46,13 +46,17 @@ class Bottom(NamedTuple):
 
 def find_bottom(sample: Sample, estimate: Estimate) -> Bottom:
     floor = 1 / top_eigenvalue(reported_fold(sample, estimate.knobs, None).train)
-    if len(sample.scale) > LARGEST_PROJECTED:
-        least = bottom_bound(estimate.precision)
+    precision, large = estimate.precision, len(sample.scale) > LARGEST_PROJECTED
+    if large and isinstance(precision, Columns):
+        least = bottom_bound(precision)
         return Bottom(floor, least > SAFE_SHARE * floor, least > 0, floor - least)
-    precision = densify(estimate.precision)
-    safe = exceeds(precision, SAFE_SHARE * floor)
-    definite = lax.cond(safe, lambda: safe, lambda: exceeds(precision, 0))
-    return Bottom(floor, safe, definite, jnp.zeros_like(floor))
+    matrix, zero = densify(precision), jnp.zeros_like(floor)
+
+    def look_closer() -> tuple[Array, Array]:
+        return exceeds(matrix, 0), floor - bottom_bound(matrix) if large else zero
+
+    safe = exceeds(matrix, SAFE_SHARE * floor)
+    return Bottom(floor, safe, *lax.cond(safe, lambda: (safe, zero), look_closer))
 
 
 def repair(

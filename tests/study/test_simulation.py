@@ -16,6 +16,7 @@ from bench import problems
 from sgm_jax import (
     Compute,
     ConvergenceWarning,
+    Settings,
     classify,
     discriminant,
     fit_covariance,
