@@ -22,7 +22,8 @@ from sgm_jax.tuning.folds import Sample
 from sgm_jax.tuning.search import Tuned, search
 
 # While it searches, a solve stops at this share of sqrt(log p / n), the noise in the gradient.
-SEARCH_TOL = 0.1
+# A pilot's penalty matters less to the estimate than the last one does.
+PILOT_SLACK, FINAL_SLACK = 0.1, 0.05
 # This share of the tolerance is left for rounding, so that it holds when checked in float64.
 ROUNDING_SHARE = 0.25
 
@@ -125,11 +126,12 @@ def _tune(
     spec: Spec,
     rungs: Array,
     guide: Array,
-    exhaustive: bool,
+    slack: float | None,
 ) -> tuple[Any, Tuned]:
+    """Search with solves as loose as `slack`. Without it, solve and score every rung in full."""
     folds, p = len(sample.n), len(sample.scale)
     tight = jnp.full(folds, (1 - ROUNDING_SHARE) * knobs.tol)
-    loose = tight if exhaustive else jnp.maximum(tight, SEARCH_TOL * noise_level(sample.n, p))
+    loose = jnp.maximum(tight, (slack or 0) * noise_level(sample.n, p))
 
     def solve(states: Any, lam: Array, polish: Array) -> tuple[Any, Report]:
         tols = jnp.where(polish & (jnp.arange(folds) == folds - 1), tight, loose)
@@ -162,7 +164,7 @@ def _tune(
         return value, jnp.zeros_like(value), jnp.full_like(sample.share, jnp.nan)
 
     start = _over(spec, lambda path: path.start(), paths)
-    return search(solve, score, start, rungs, guide, folds, spec.criterion, exhaustive)
+    return search(solve, score, start, rungs, guide, folds, spec.criterion, slack is None)
 
 
 def _top(path: Path, knobs: Knobs) -> Array:
@@ -188,14 +190,14 @@ def tune_pilot(spec: Spec, prior: Array | None, sample: Sample, knobs: Knobs) ->
     if rungs is None and spec.criterion in ("ebic", "stars"):
         # These judge a graph, and a pilot is not one. Theorem 1 gives its penalty instead.
         rungs = ladder.PIVOT * noise[None]
-    exhaustive = rungs is not None
+    slack = PILOT_SLACK if rungs is None else None
     if rungs is None:
         rungs = ladder.pivot_ladder(_top(last_fold(paths), knobs), sample.n[-1], len(sample.scale))
         rungs = ladder.cut_short(
             rungs, knobs.chance_entries, sample.n[-1], len(sample.scale), knobs.pilot_ridge
         )
     states, tuned = _tune(
-        paths, sample, knobs, spec._replace(criterion="loss"), rungs, noise, exhaustive
+        paths, sample, knobs, spec._replace(criterion="loss"), rungs, noise, slack
     )
 
     pilots = _over(spec, lambda path, state: path.estimate(state), paths, states)
@@ -235,7 +237,7 @@ def tune_final(
     else:
         rungs = ladder.even_ladder(_top(path, knobs), knobs.power, step)
     states, tuned = _tune(
-        paths, sample, knobs, spec, rungs, guide, exhaustive=knobs.lam1 is not None
+        paths, sample, knobs, spec, rungs, guide, FINAL_SLACK if knobs.lam1 is None else None
     )
 
     precision = path.estimate(last_fold(states))
