@@ -11,8 +11,10 @@ from bench import problems
 from bench.timing import Report, describe_machine, timed
 from sgm_jax import DataWarning, dtrace_loss, fit, fit_covariance, gaussian_loss, simulate
 from sgm_jax.study import graphs
+from sgm_jax.study.models import SETTINGS
 
-P = 100
+# No choice in the method was made on this seed.
+P, SEED = 100, 33550
 
 
 def unequal(spread: float, rng: np.random.Generator) -> np.ndarray:
@@ -32,7 +34,7 @@ def other_graphs() -> None:
     report = Report()
     for name, model in models.items():
         for n in (100, 400):
-            study = simulate(model, n, methods=["sgm", "sgm-joint"], seed=2027)
+            study = simulate(model, n, methods=["sgm", "sgm-joint"], seed=SEED)
             risk = study.trials.pivot_table("frobenius", "replicate", "method")
             change = risk["sgm-joint"] - risk["sgm"]
             report.add(
@@ -67,8 +69,8 @@ def real_sets(folder: Path) -> None:
 
 def cost() -> None:
     report = Report()
-    for model, n, p in ((2, 400, 100), (3, 400, 100), (1, 400, 500), (4, 100, 500)):
-        cov, validation, _ = problems.replicates(model, n, p, 8)
+    for model, n, p in SETTINGS:
+        cov, validation, _ = problems.replicates(model, n, p, 16, SEED)
         plain, joint = (
             timed(partial(fit_covariance, cov, n, validation=validation, method=method), 1).warm
             for method in ("sgm", "sgm-joint")

@@ -181,7 +181,7 @@ class Chunk:
             np.take([ridge if v.pilot_ridge is None else v.pilot_ridge for v in variants], variant),
             np.take([v.chance_entries for v in variants], variant),
             power,
-            math.nan if settings.offset is None else settings.offset,
+            np.take([settings.offset or v.offset for v in variants], variant),
             settings.gamma,
             LOSS_CAP if settings.robust else math.inf,
             settings.tol,

@@ -159,7 +159,13 @@ class Fit:
         settings = replace(self.settings, lam1=self.lam1, ridge=self.ridge, criterion="loss")
         if settings.estimator.pilot is None:
             return settings
-        return replace(settings, lam0=self.lam0, pilot_ridge=self.pilot_ridge, power=self.power)
+        return replace(
+            settings,
+            lam0=self.lam0,
+            pilot_ridge=self.pilot_ridge,
+            power=self.power,
+            offset=self.offset,
+        )
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the fit to one file, atomically. `load` reads it."""

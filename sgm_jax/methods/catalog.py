@@ -21,11 +21,14 @@ class Variant(NamedTuple):
 
     Attributes:
         chance_entries: The pilot's search stops where noise would give a column this many entries.
+        offset: The weights' offset, or NaN for the paper's. At a low power the paper's would no
+            longer keep out the pairs that the pilot left out.
     """
 
     pilot_ridge: float | None
     powers: tuple[float, ...]
     chance_entries: float = math.inf
+    offset: float = math.nan
 
 
 class Method(NamedTuple):
@@ -73,7 +76,10 @@ METHODS = {
     "sgm-joint": _SGM._replace(
         pools=True,
         # Strong signals want a small pilot ridge and a high power, and weak ones the reverse.
-        variants=(Variant(None, (1.0, 2.5)), Variant(4.0, (0.0625, 0.5), chance_entries=100)),
+        variants=(
+            Variant(None, (1.0, 2.5)),
+            Variant(4.0, (0.0625, 0.5), chance_entries=100, offset=1e-30),
+        ),
     ),
     "glasso": Method(glasso_path),
     "galasso": Method(glasso_path, glasso_pilot_path),
