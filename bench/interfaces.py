@@ -205,7 +205,10 @@ def cases(p: int, genes: pd.DataFrame | None, folder: Path) -> Iterator[Case]:
 def cell(case: Case) -> str:
     jax.clear_caches()
     cold, warm, result = timed(case.call, 1)
-    peer = "" if case.peer is None else f" ({warm / case.peer(result):.2g}x)"
+    peer = ""
+    if case.peer is not None:
+        ratio = warm / case.peer(result)
+        peer = " (peer failed)" if math.isnan(ratio) else f" ({float(f'{ratio:.2g}'):g}x)"
     failed = "" if np.all(getattr(result, "converged", True)) else ", not converged"
     return f"{cold:.2g} / {warm:.2g}{peer}{failed}"
 
