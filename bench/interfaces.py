@@ -23,7 +23,7 @@ import typer
 
 import sgm_jax as ours
 from bench import peers, problems, tuned_cd
-from bench.timing import CORES, Report, describe_machine, once, timed
+from bench.timing import CORES, Report, Timing, describe_machine, once, timed
 from sgm_jax.study import graphs
 
 DRAWS, FOLDS = 16, 5
@@ -40,8 +40,14 @@ class Case(NamedTuple):
     largest: int = 2000
 
 
+def best_of(call: Callable[[], Any]) -> Timing:
+    """`timed`, with more repeats for a call that is short enough to be noisy."""
+    run = timed(call, 1)
+    return run if run.warm > 0.5 else run._replace(warm=min(run.warm, timed(call, 3).warm))
+
+
 def clock(call: Callable[..., Any], *arguments: Any) -> float:
-    return timed(partial(call, *arguments), 1).warm
+    return best_of(partial(call, *arguments)).warm
 
 
 def on_all_cores(call: Callable[..., Any], *arguments: Any) -> float:
@@ -204,7 +210,7 @@ def cases(p: int, genes: pd.DataFrame | None, folder: Path) -> Iterator[Case]:
 
 def cell(case: Case) -> str:
     jax.clear_caches()
-    cold, warm, result = timed(case.call, 1)
+    cold, warm, result = best_of(case.call)
     peer = ""
     if case.peer is not None:
         ratio = warm / case.peer(result)

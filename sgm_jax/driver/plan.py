@@ -21,6 +21,8 @@ FORM_UP_TO = 2500
 LARGEST_FORMED = math.isqrt(2**31 - 1)
 # A tuned column has fewer entries than the sample has rows, and seldom more than the second number.
 NARROW, WIDE = 128, 256
+# A replicate that needs more gets twice as many, up to this.
+WIDEST = 1024
 # Up to this p, one solve is too small to keep a core busy, and a replicate's folds go together.
 VECTORISE_UP_TO = 24
 BRIEF_UP_TO = 1000
@@ -214,9 +216,10 @@ def widen(plan: Plan, p: int) -> Plan | None:
     """A plan for replicates that outgrew this one's working sets, if there is one."""
     if plan.width is None:
         return None
-    if plan.form and (p <= 4 * plan.width or p <= FORM_UP_TO):
+    # A dense step costs p^3, so it comes only once a working set is a quarter of a column.
+    if plan.form and p <= 4 * plan.width:
         return replace(plan, width=None, share_columns=False)
-    return replace(plan, width=min(2 * plan.width, p)) if plan.width < min(p, 4 * WIDE) else None
+    return replace(plan, width=min(2 * plan.width, p)) if plan.width < min(p, WIDEST) else None
 
 
 def sharpen(plan: Plan, compute: Compute) -> Plan | None:

@@ -58,6 +58,14 @@ def test_a_wide_table_is_solved_from_its_rows_in_memory_linear_in_p():
     assert not plans[0].form and large == pytest.approx(10 * small)
 
 
+def test_a_working_set_doubles_before_it_gives_way_to_dense_steps():
+    current, widths = plan.make_plan(plan.Shape(1, 2000, 70, 1), Settings(), Compute()), []
+    while current is not None:
+        widths.append(current.width)
+        current = plan.widen(current, 2000)
+    assert widths == [128, 256, 512, None]
+
+
 def test_a_job_that_cannot_fit_is_refused_with_its_size():
     with pytest.raises(ValueError, match=r"p=200000 needs about [\d.e+]+ GB.*method sgm"):
         fit(np.zeros((4, 200_000)), method="glasso")
