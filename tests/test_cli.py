@@ -43,6 +43,21 @@ def test_fit_writes_every_result_with_names_as_text(run):
     assert list(nx.read_graphml("out/graph.graphml")) == load("out/fit.npz").names == NAMES
 
 
+def test_centring_removes_a_class_effect_and_needs_every_label(run):
+    classes = pd.Series(np.arange(len(FRAME)) % 2)
+    table = FRAME.add(5 * classes, axis=0).assign(group=classes.map({0: "control", 1: "case"}))
+    table.to_csv("classes.csv", index=False)
+    code, _, said = run("fit classes.csv --label group --centre-within --out out")
+    expected = fit(FRAME - FRAME.groupby(classes).transform("mean"))
+    assert code == 0 and "mean of each 'group'" in said
+    assert_allclose(load("out/fit.npz").precision, expected.precision, atol=1e-4)
+
+    table.loc[3, "group"] = None
+    table.to_csv("classes.csv", index=False)
+    code, _, said = run("fit classes.csv --label group --centre-within --out other")
+    assert code == 1 and "rows 3 (from 0) have no class" in said
+
+
 def test_the_summary_repeats_the_run(run, tmp_path):
     run("fit data.csv --out out --lam0 0.1 --lam1 0.01")
     summary = json.loads((tmp_path / "out/summary.json").read_text(encoding="utf-8"))

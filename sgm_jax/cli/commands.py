@@ -118,6 +118,7 @@ def fit_file(
         notes += table.notes
         if centre:
             table.values[:] = centre_within(table.values, table.labels)
+            notes.append(f"Subtracted the mean of each {label!r} from the rows of {path.name}.")
         frames.append(table.values)
     for note in notes:
         _say(f"note: {note}")

@@ -38,8 +38,12 @@ def _means(rows: Floats, codes: Codes) -> Floats:
 
 
 def centre_within(rows: Any, labels: Any) -> Floats:
-    """Subtract from each row the mean of its class. Rows with no label are a class of their own."""
-    rows, codes = np.asarray(rows, float), pd.Series(labels).factorize(use_na_sentinel=False)[0]
+    """Subtract from each row the mean of its class. A missing cell stays missing."""
+    rows, codes = np.asarray(rows, float), pd.Series(labels).factorize()[0]
+    if len(unknown := np.flatnonzero(codes < 0)):
+        raise ValueError(
+            f"rows {listed(unknown)} (from 0) have no class to be centred in; label or remove them"
+        )
     return np.asarray(rows - _means(rows, codes)[codes])
 
 
