@@ -2,8 +2,10 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -144,10 +146,9 @@ class Chunk:
         # An entry that was too narrow has not had its chance, so the member must run again.
         narrow = Status.TOO_NARROW
         wins = (wins | (entered & (rival.status == narrow))) & (leader.status != narrow)
-        known = (np.where(wins, new, old) for new, old in zip(rival[1:], leader[1:], strict=True))
-        return _Leader(
-            devices.merge(self.plan, wins, rival.estimate, leader.estimate), *known
-        ), wins
+        estimate = devices.merge(self.plan, wins, rival.estimate, leader.estimate)
+        known = jax.tree.map(partial(np.where, wins), rival[1:], leader[1:])
+        return _Leader(estimate, *known), wins
 
     def _make_definite(self, leader: _Leader) -> Outcome:
         estimate, status = leader.estimate, leader.status
