@@ -1,8 +1,5 @@
 """What one table at p=100 costs: in a new process, warm, and from the command line."""
 
-import os
-import subprocess
-import sys
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -11,7 +8,7 @@ import numpy as np
 from sklearn.covariance import GraphicalLassoCV
 
 from bench import problems
-from bench.timing import Report, describe_machine, once, timed
+from bench.timing import Report, describe_machine, once, python, timed
 from sgm_jax import SimpleGraphMaker
 from sgm_jax.study.graphs import chain
 
@@ -25,14 +22,12 @@ def main() -> None:
         load = f"numpy.loadtxt('{file}', delimiter=',', skiprows=1)"
         script = f"import numpy, sgm_jax; sgm_jax.fit({load})"
         command = ["-m", "sgm_jax", "fit", file, "--out", Path(folder, "out"), "--overwrite"]
-        environment = os.environ | {"XDG_CACHE_HOME": folder}
         for job, line in (
             ("a new process that imports, compiles and fits", ["-c", script]),
             ("`sgm-jax fit`, with an empty cache", command),
             ("`sgm-jax fit` again", command),
         ):
-            run = partial(subprocess.run, check=True, capture_output=True, env=environment)
-            report.add({"job": job, "seconds": once(partial(run, [sys.executable, *line]))[0]})
+            report.add({"job": job, "seconds": once(partial(python, Path(folder), *line))[0]})
     for estimator in (SimpleGraphMaker(), GraphicalLassoCV()):
         seconds = timed(partial(estimator.fit, rows), 1).warm
         report.add({"job": f"`{type(estimator).__name__}`, warm", "seconds": seconds})

@@ -5,6 +5,7 @@ file <- arguments[1]
 numbers <- as.numeric(arguments[-1])
 p <- numbers[1]
 covs <- matrix(readBin(file, "double", file.size(file) / 8), p * p)
+# R would otherwise compile `path` on the clock. The work itself is in Fortran.
 invisible(compiler::enableJIT(0))
 
 path <- function(member) {

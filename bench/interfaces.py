@@ -5,8 +5,6 @@ cache, and the warm one is the next process.
 """
 
 import math
-import os
-import subprocess
 import sys
 import tempfile
 import warnings
@@ -23,12 +21,12 @@ import typer
 
 import sgm_jax as ours
 from bench import peers, problems, tuned_cd
-from bench.timing import CORES, Report, Timing, describe_machine, once, timed
+from bench.timing import CORES, Report, Timing, describe_machine, once, python, timed
+from sgm_jax.driver.fit import FOLDS
+from sgm_jax.driver.plan import DENSE_UP_TO_ON_CPU
 from sgm_jax.study import graphs
 
-DRAWS, FOLDS = 16, 5
-# Above this p the pure functions are given a width: the tuned pilot's, with a little room.
-DENSE_UP_TO = 160
+DRAWS = 16
 
 
 class Case(NamedTuple):
@@ -53,13 +51,6 @@ def clock(call: Callable[..., Any], *arguments: Any) -> float:
 def on_all_cores(call: Callable[..., Any], *arguments: Any) -> float:
     with ThreadPoolExecutor(CORES) as pool:
         return clock(lambda: list(pool.map(call, *arguments)))
-
-
-def command(folder: Path, *words: Any) -> None:
-    """Run `sgm-jax`, with its compilation cache in the folder."""
-    environment = os.environ | {"XDG_CACHE_HOME": str(folder)}
-    line = [sys.executable, "-m", "sgm_jax", *map(str, words)]
-    subprocess.run(line, check=True, capture_output=True, env=environment)
 
 
 def tuned_fits(rows: np.ndarray, more: np.ndarray, folder: Path) -> Iterator[Case]:
@@ -87,7 +78,7 @@ def tuned_fits(rows: np.ndarray, more: np.ndarray, folder: Path) -> Iterator[Cas
     yield Case("cross-validation: `fit`", lambda: ours.fit(rows), folds)
     yield Case("cross-validation: estimator", lambda: ours.SimpleGraphMaker().fit(rows), folds)
     line = "fit", file, "--out", folder / "out", "--overwrite"
-    yield Case("cross-validation: command", lambda: command(folder, *line))
+    yield Case("cross-validation: command", lambda: python(folder, "-m", "sgm_jax", *line))
     yield Case(
         "CSV: `read_table`", lambda: ours.read_table(file), lambda _: clock(pd.read_csv, file)
     )
@@ -98,7 +89,8 @@ def given_penalties(rows: np.ndarray, more: np.ndarray) -> Iterator[Case]:
     tuned = ours.fit(rows, validation=more, ridge=0.05)
     lam0, lam1, ridged = tuned.lam0, tuned.lam1, problems.ridged(cov, n)
     lams, widest = lam0 * np.geomspace(3, 1, 10), np.count_nonzero(tuned.pilot, axis=0).max()
-    width = 32 * math.ceil((widest + 8) / 32) if p > DENSE_UP_TO else None
+    # Where `fit` takes working sets, so do the pure functions: the pilot's width and a little room.
+    width = 32 * math.ceil((widest + 8) / 32) if p > DENSE_UP_TO_ON_CPU else None
     both_stages = partial(ours.sgm, n=n, lam0=lam0, lam1=lam1, width=width)
     slope = jax.jit(jax.grad(lambda cov: both_stages(cov).precision.sum()))
     weights, floor = (
@@ -192,7 +184,9 @@ def studies(truth: np.ndarray, n: int, folder: Path) -> Iterator[Case]:
         largest=500,
     )
     line = "simulate", "-n", n, "-p", len(truth), "--replicates", DRAWS
-    yield Case(f"study of {DRAWS}: command", lambda: command(folder, *line), largest=500)
+    yield Case(
+        f"study of {DRAWS}: command", lambda: python(folder, "-m", "sgm_jax", *line), largest=500
+    )
 
 
 def cases(p: int, genes: pd.DataFrame | None, folder: Path) -> Iterator[Case]:

@@ -2,6 +2,8 @@
 
 import os
 import platform
+import subprocess
+import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -30,6 +32,14 @@ def once(call: Callable[[], Any]) -> tuple[float, Any]:
 def timed(call: Callable[[], Any], repeats: int = 2) -> Timing:
     cold, result = once(call)
     return Timing(cold, min(once(call)[0] for _ in range(repeats)), result)
+
+
+def python(cache: Path, *words: Any) -> None:
+    """Run Python in a new process, in which `sgm-jax` keeps its compilations under `cache`."""
+    environment = os.environ | {"XDG_CACHE_HOME": str(cache)}
+    subprocess.run(
+        [sys.executable, *map(str, words)], check=True, capture_output=True, env=environment
+    )
 
 
 def describe_machine() -> None:

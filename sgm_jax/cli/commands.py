@@ -96,7 +96,6 @@ def fit_file(
     """Estimate the graph of a table, and write it to a folder."""
     from sgm_jax.cli import output
     from sgm_jax.data.tables import read_table
-    from sgm_jax.study.classification import centre_within
 
     inputs = [file] if validation is None else [file, validation]
     output.check_target(out, overwrite, inputs)
@@ -117,6 +116,8 @@ def fit_file(
         )
         notes += table.notes
         if centre:
+            from sgm_jax.study.classification import centre_within
+
             table.values[:] = centre_within(table.values, table.labels)
             notes.append(f"Subtracted the mean of each {label!r} from the rows of {path.name}.")
         frames.append(table.values)
