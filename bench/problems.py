@@ -9,6 +9,8 @@ import pandas as pd
 from sgm_jax import read_table
 from sgm_jax.study.models import draw_replicate, draw_rows
 
+KINDS = ("chain", "blocks", "factors", "AR")
+
 _draw = jax.jit(draw_replicate, static_argnums=(0, 1, 2))
 
 
@@ -35,3 +37,28 @@ def ridged(cov: np.ndarray, n: int) -> np.ndarray:
 
 def real(folder: Path, name: str) -> pd.DataFrame:
     return read_table(folder / f"{name}.csv.gz").values
+
+
+def random_covariance(kind: str, p: int, rng: np.random.Generator) -> np.ndarray:
+    """A correlation matrix of one of `KINDS`, of a random strength."""
+    lag = np.abs(np.arange(p)[:, None] - np.arange(p))
+    if kind == "chain":
+        return correlation(np.linalg.inv(np.eye(p) - rng.uniform(0.2, 0.48) * (lag == 1)))
+    if kind == "AR":
+        return rng.uniform(0.4, 0.95) ** lag
+    if kind == "blocks":
+        block = np.arange(p) // rng.integers(3, 9)
+        return np.where(lag == 0, 1, rng.uniform(0.2, 0.8) * (block[:, None] == block))
+    loadings = rng.uniform(0.3, 1.0) * rng.standard_normal((p, rng.integers(1, 4)))
+    return correlation(loadings @ loadings.T + np.eye(p))
+
+
+def random_table(seed: int, gaps: bool = True) -> np.ndarray:
+    """Gaussian rows of a random model and size. With `gaps`, a quarter have missing cells."""
+    rng = np.random.default_rng(seed)
+    n, p = rng.choice([30, 60, 150, 400, 1000]), rng.choice([12, 25, 50, 100])
+    cov = random_covariance(KINDS[seed % len(KINDS)], p, rng)
+    table = rng.standard_normal((n, p)) @ np.linalg.cholesky(cov).T
+    if gaps and rng.random() < 0.25:
+        table[rng.random((n, p)) < rng.uniform(0.05, 0.5)] = np.nan
+    return table

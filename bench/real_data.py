@@ -19,9 +19,9 @@ def finding(folder: Path, name: str, data: pd.DataFrame, result: Fit) -> str:
     edges = result.edges()
     if name == "sp500_logreturns":
         sector = pd.read_csv(folder / "sp500_info.csv.gz")["sector"].set_axis(data.columns)
-        share = np.mean(edges["source"].map(sector) == edges["target"].map(sector))
-        assert len(edges) > 1000 and share >= 0.4
-        return f"{share:.0%} of edges within a sector"
+        within = edges["source"].map(sector) == edges["target"].map(sector)
+        assert len(edges) > 1000 and within.mean() >= 0.4 and within[:20].sum() >= 18
+        return f"{within.mean():.0%} of edges, and {within[:20].sum()} of the top 20, in a sector"
     if name == "bfi":
         same = np.sum(edges["source"].str[0] == edges["target"].str[0])
         assert same >= 44 and len(edges) - same <= 170

@@ -13,7 +13,6 @@ import typer
 from bench.conditions import violation
 from bench.timing import Report, describe_machine, once
 from sgm_jax import Compute, DataWarning, Fit, fit, read_table, simulate
-from sgm_jax.study.classification import centre_within
 
 BLOCK = 256
 
@@ -71,7 +70,8 @@ def chain(p: int) -> dict[str, Any]:
 
 def genes(folder: Path) -> dict[str, Any]:
     table = read_table(folder / "prostate_singh.csv.gz", label="class")
-    rows = np.random.default_rng(0).permutation(centre_within(table.values, table.labels))
+    centred = table.values - table.values.groupby(table.labels).transform("mean")
+    rows = np.random.default_rng(0).permutation(centred.to_numpy())
     return wide("prostate_singh, n=82, p=12600", rows[20:], rows[:20], check=True)
 
 

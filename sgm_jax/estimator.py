@@ -7,7 +7,10 @@ from sklearn.covariance import EmpiricalCovariance, log_likelihood
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from sgm_jax.data.cleaning import FEWEST_ROWS
+from sgm_jax.data import covariates as designs
+from sgm_jax.data.cleaning import FEWEST_ROWS, require_rows
+from sgm_jax.data.scores import standardise
+from sgm_jax.driver.alerts import DataWarning, warn
 from sgm_jax.driver.fit import FOLDS, fit
 from sgm_jax.driver.refit import inverse
 from sgm_jax.driver.settings import Compute, Penalties
@@ -16,6 +19,11 @@ from sgm_jax.methods.arguments import MAX_STEPS
 if TYPE_CHECKING:
     import pandas
 
+NOT_REFITTED = (
+    "this table is too wide for the refit, so covariance_ inverts the penalised estimate; "
+    'pass refit=False to accept that, or compute=Compute("working-set") to wait for the refit'
+)
+
 
 class SimpleGraphMaker(EmpiricalCovariance):
     """A sparse inverse covariance with tuned penalties, in the place of `GraphicalLassoCV`.
@@ -23,11 +31,12 @@ class SimpleGraphMaker(EmpiricalCovariance):
     Args:
         cv: The `folds` of `sgm_jax.fit`.
         ranks: Its `transform`, a word that scikit-learn keeps for itself.
-        refit: Report the maximum-likelihood estimate on the selected graph (`Fit.refit`).
+        refit: Report the maximum-likelihood estimate on the selected graph (`Fit.refit`). The
+            inverse of the penalised estimate misstates variances, often several times over.
         max_iter: The `max_steps` of `sgm_jax.fit`. The other arguments have its names.
 
     Attributes:
-        precision_, covariance_: `Fit.precision` and its inverse, or the refit's pair.
+        precision_, covariance_: The refit's pair, or else `Fit.precision` and its inverse.
         location_: The columns' means.
         alpha_: The chosen `lam1`, on the correlation scale.
         cv_results_: `alphas`, `mean_test_score`, `std_test_score` and `split<k>_test_score`. A
@@ -62,7 +71,7 @@ class SimpleGraphMaker(EmpiricalCovariance):
         forbidden: Any = None,
         required: Any = None,
         penalty_factors: Any = None,
-        refit: bool = False,
+        refit: bool = True,
         tol: float = 1e-4,
         max_iter: int = MAX_STEPS,
         compute: Compute | None = None,
@@ -91,13 +100,14 @@ class SimpleGraphMaker(EmpiricalCovariance):
         tags.input_tags.allow_nan = True
         return tags
 
-    def fit(self, X: Any, y: Any = None, groups: Any = None) -> Self:
-        """Fit the rows of X. `y` is ignored, and `groups` keeps rows together in the folds."""
+    def fit(self, X: Any, y: Any = None, groups: Any = None, covariates: Any = None) -> Self:
+        """Fit the rows of X. `y` is ignored; `groups` and `covariates` are as in `sgm_jax.fit`."""
         rows = validate_data(
             self, X, dtype=float, ensure_all_finite="allow-nan", ensure_min_samples=FEWEST_ROWS
         )
         self.fit_ = fitted = fit(
             X if hasattr(X, "iloc") else rows,
+            covariates=covariates,
             method=self.method,
             lam0=self.lam0,
             lam1=self.lam1,
@@ -117,7 +127,10 @@ class SimpleGraphMaker(EmpiricalCovariance):
             max_steps=self.max_iter,
             compute=self.compute,
         )
-        if self.refit:
+        formed = fitted.members[0].correlation is not None
+        if self.refit and not formed:
+            warn(NOT_REFITTED, DataWarning)
+        if self.refit and formed:
             self.covariance_, self.precision_, _, _ = fitted.refit()
         else:
             self.precision_ = fitted.precision
@@ -142,10 +155,20 @@ class SimpleGraphMaker(EmpiricalCovariance):
         check_is_fitted(self)
         return self.precision_
 
-    def score(self, X_test: Any, y: Any = None) -> float:
-        """The mean Gaussian log-likelihood of the rows. A missing cell is integrated out."""
+    def score(self, X_test: Any, y: Any = None, covariates: Any = None) -> float:
+        """The mean Gaussian log-likelihood of the rows. A missing cell is integrated out.
+
+        After a fit with covariates, the rows are regressed on their own.
+        """
         check_is_fitted(self)
         rows = validate_data(self, X_test, dtype=float, ensure_all_finite="allow-nan", reset=False)
+        if covariates is not None:
+            basis = designs.basis(designs.read(covariates, len(rows)), standardise(rows).values)
+            require_rows("X_test, beyond its covariates,", len(rows) - basis.shape[1], 1)
+            gain = np.sqrt(len(rows) / (len(rows) - basis.shape[1]))
+            rows = self.location_ + gain * designs.residuals(rows - self.location_, basis)
+        elif self.fit_.covariates:
+            raise ValueError("the fit had covariates; pass those of these rows to score")
         patterns, which = np.unique(~np.isnan(rows), axis=0, return_inverse=True)
         total = 0.0
         for number, seen in enumerate(patterns):

@@ -209,6 +209,8 @@ def path(fit: Fit, points: int = 24) -> Figure:
         raise ValueError("this fit has no penalty, so it has no path")
     lams = np.geomspace(max(top, 2 * fit.lam1), fit.lam1 / 2, points)
     settings = replace(settings, lam1=lams[:, None], transform=None, repair=False)
+    # The matrix that was fitted is cleaned and scaled already.
+    settings = replace(settings, standardize=False, robust=False)
     matrices = np.broadcast_to(fit.correlation, (points, *fit.correlation.shape))
     table = fit_matrices(settings, matrices, fit.n, knowledge=(None, None, fit.prior)).edges()
     wide = table.pivot_table("partial_correlation", ["source", "target"], "replicate")

@@ -48,9 +48,14 @@ def test_centring_removes_a_class_effect_and_needs_every_label(run):
     table = FRAME.add(5 * classes, axis=0).assign(group=classes.map({0: "control", 1: "case"}))
     table.to_csv("classes.csv", index=False)
     code, _, said = run("fit classes.csv --label group --centre-within --out out")
-    expected = fit(FRAME - FRAME.groupby(classes).transform("mean"))
+    expected = fit(FRAME, covariates=classes)
     assert code == 0 and "mean of each 'group'" in said
     assert_allclose(load("out/fit.npz").precision, expected.precision, atol=1e-4)
+
+    assert run("fit classes.csv --covariate group --out same")[::2] == (0, "")
+    assert_allclose(load("same/fit.npz").precision, expected.precision, atol=1e-4)
+    for line in ("--label group --out pooled", "--out unnamed"):
+        assert "classes in 'group' differ in their means" in run(f"fit classes.csv {line}")[2]
 
     table.loc[3, "group"] = None
     table.to_csv("classes.csv", index=False)

@@ -48,3 +48,12 @@ def test_it_works_in_a_pipeline_a_grid_search_and_lda():
     data = rows(n=2 * N) + 3 * labels[:, None]
     lda = LinearDiscriminantAnalysis(solver="lsqr", covariance_estimator=SimpleGraphMaker())
     assert lda.fit(data, labels).score(data, labels) > 0.9
+
+
+def test_the_default_covariance_keeps_a_common_factor():
+    rng = np.random.default_rng(0)
+    returns = rng.standard_normal((230, 1)) + rng.uniform(0.8, 2, 90) * rng.standard_normal(
+        (230, 90)
+    )
+    model = SimpleGraphMaker().fit(returns)
+    assert model.covariance_.mean() == pytest.approx(returns.mean(axis=1).var(ddof=1), rel=0.1)

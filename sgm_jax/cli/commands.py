@@ -78,14 +78,18 @@ def fit_file(
     ridge: Ridge = None,
     pilot_ridge: PilotRidge = None,
     transform: Annotated[str | None, Option(help=", ".join(TRANSFORMS) + ".")] = None,
-    robust: Annotated[bool, Option(help="Leave out wild rows, and clip held-out outliers.")] = True,
+    robust: Annotated[bool, Option(help="Deal with outliers, missing codes and sums.")] = True,
     tol: Annotated[float, Option(help="The tolerance of the optimality conditions.")] = 1e-4,
     bootstrap: Annotated[int, Option(help="Resamples for stability.csv.")] = 0,
     block: Annotated[int, Option(help="Resample runs of this many rows.")] = 1,
     seed: Seed = 0,
     ids: Ids = None,
     label: Annotated[str | None, Option(help="A column of classes, which is not data.")] = None,
-    centre: Annotated[bool, Option("--centre-within", help="Subtract each class's mean.")] = False,
+    covariates: Annotated[
+        list[str] | None,
+        Option("--covariate", help="A column to regress out: numbers or classes. May be repeated."),
+    ] = None,
+    centre: Annotated[bool, Option("--centre-within", help="Make --label a covariate.")] = False,
     variables_in_rows: InRows = False,
     sheet: Sheet = None,
     delimiter: Delimiter = None,
@@ -95,18 +99,21 @@ def fit_file(
 ) -> None:
     """Estimate the graph of a table, and write it to a folder."""
     from sgm_jax.cli import output
+    from sgm_jax.data.covariates import pooled_classes_note
     from sgm_jax.data.tables import read_table
 
     inputs = [file] if validation is None else [file, validation]
     output.check_target(out, overwrite, inputs)
     if centre and label is None:
         raise ValueError("--centre-within needs --label")
-    frames, notes = [], []
+    covariates = list(dict.fromkeys(covariates or ()))
+    frames, designs, notes = [], [], []
     for path in inputs:
         table = read_table(
             path,
             ids=ids or (),
             label=label,
+            covariates=covariates,
             variables_in_rows=variables_in_rows,
             sheet=sheet,
             delimiter=delimiter,
@@ -115,18 +122,22 @@ def fit_file(
             encoding=encoding,
         )
         notes += table.notes
+        frames.append(table.values.drop(columns=covariates))
+        design = table.values[covariates]
         if centre:
-            from sgm_jax.study.classification import centre_within
-
-            table.values[:] = centre_within(table.values, table.labels)
+            design = design.assign(**{str(label): table.labels})
             notes.append(f"Subtracted the mean of each {label!r} from the rows of {path.name}.")
-        frames.append(table.values)
+        elif label is not None and label not in covariates:
+            notes += pooled_classes_note(frames[-1].to_numpy(), table.labels, label)
+        designs.append(None if design.columns.empty else design)
     for note in notes:
         _say(f"note: {note}")
 
     result = fit(
         frames[0],
         validation=frames[1] if validation else None,
+        covariates=designs[0],
+        validation_covariates=designs[1] if validation else None,
         method=method,
         lam0=lam0 or None,
         lam1=lam1 or None,
@@ -152,7 +163,7 @@ def fit_file(
             from sgm_jax.driver import resampling
 
             resampled = resampling.bootstrap(
-                frames[0], result, draws=bootstrap, block=block, seed=seed
+                frames[0], result, covariates=designs[0], draws=bootstrap, block=block, seed=seed
             )
             output.write_edges(resampled.edges(), draft / "stability.csv", result)
         # Another run may have finished meanwhile.

@@ -1,177 +1,273 @@
-"""Check one replicate, and take its units out in float64, before float32 sees it."""
+"""From one replicate's table to rows that a Gaussian model suits, in float64 and without units.
+
+`clean_rows` lists the steps. On a complete Gaussian table each of them only looks.
+"""
 
 from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from sgm_jax.data import diagnostics
-from sgm_jax.data.inputs import Floats, listed
+from sgm_jax.data import covariates, dependence, diagnostics, evidence, outliers, sums, wholes
+from sgm_jax.data.covariates import Covariates
+from sgm_jax.data.imputation import impute
+from sgm_jax.data.inputs import Floats, Labels, Mask, listed
+from sgm_jax.data.scores import Scores, normal_scores, standardise
 from sgm_jax.tuning.folds import Recipe
 
 FEWEST_ROWS = 3
-# A column that varies by less than this share of its size varies by rounding.
-CONSTANT = 4 * np.finfo(float).eps
-# On the correlation scale: what rounding to float32 or to six digits can leave.
-ASYMMETRY = 1e-5
+# Covariates that leave less than this share of a column's deviation determine it.
+EXPLAINED = 1e-7
+# More wild rows than this share are a part of the data, and are shrunk like other outlying rows.
+MOST_WILD = 0.05
+# An outlier bends the regression that it is judged by. Each round cuts that about tenfold.
+OUTLIER_ROUNDS = 12
 
 
 class Facts(NamedTuple):
     """What is known of a replicate before it is fitted.
 
     Attributes:
+        effective_n: The independent, complete rows that would hold as much information.
         location, scale: What was subtracted from each column, and what it was divided by.
+        covariates: The number of directions that were regressed out, besides the mean.
+        evidence: False if the rows are too few to tune on, and show no dependence.
     """
 
     n: float
+    effective_n: float
     location: Floats
     scale: Floats
     missing: int = 0
+    covariates: int = 0
+    evidence: bool = True
     notes: tuple[str, ...] = ()
 
 
-def _require_finite(
-    what: str, bad: NDArray[np.bool_], kind: str, names: Sequence[Hashable]
-) -> None:
+class Cleaned(NamedTuple):
+    """A table that is ready for its folds.
+
+    Attributes:
+        rows: The rows of the data that are used, and then those of the validation table.
+        positions: Where the former stand in the user's table.
+        design: For the former, an orthonormal basis of the intercept and the covariates, or None.
+        lacking: The variance that each column lacks because its missing cells were filled in.
+    """
+
+    rows: Floats
+    positions: Labels
+    design: Floats | None
+    lacking: Floats
+    dependence: dependence.Dependence
+    facts: Facts
+
+
+@dataclass
+class _Sheet:
+    """The data or the validation table, as the steps change it.
+
+    Attributes:
+        positions: Where its rows stand in the user's table.
+        design: The basis of the covariates, once they are regressed out.
+        clipped: The columns that had outlying cells.
+    """
+
+    what: str
+    table: Floats
+    given: Covariates | None
+    positions: Labels
+    design: Floats | None = None
+    clipped: Mask | bool = False
+    _scored: tuple[Floats, Scores] | None = field(default=None, repr=False)
+
+    @property
+    def scores(self) -> Scores:
+        """Those of the table as it is now. No step changes a table in place."""
+        if self._scored is None or self._scored[0] is not self.table:
+            self._scored = self.table, standardise(self.table)
+        return self._scored[1]
+
+    @property
+    def freedom(self) -> int:
+        """The degrees of freedom that the mean and the covariates leave."""
+        return len(self.table) - (1 if self.design is None else self.design.shape[1])
+
+    def keep(self, rows: Mask) -> None:
+        self.table, self.positions = self.table[rows], self.positions[rows]
+        self.given = covariates.rows_of(self.given, rows)
+
+
+def require_finite(what: str, bad: Mask, kind: str, names: Sequence[Hashable]) -> None:
     if bad.any():
         row, column = np.argwhere(bad)[0]
         raise ValueError(f"{what} has {kind} value in row {row}, column {names[column]!r}")
 
 
-def _require_rows(what: str, count: float, fewest: int) -> None:
+def require_rows(what: str, count: float, fewest: int) -> None:
     if not count >= fewest:
         raise ValueError(f"too few rows: {what} has {count:g}, and at least {fewest} are needed")
 
 
-def _standardise(rows: Floats, seen: NDArray[np.bool_]) -> tuple[Floats, Floats, Floats]:
-    """Scores with 0 for missing and constant cells, means, and deviations with 0 for a constant."""
-    count = seen.sum(axis=0)
-    filled = np.where(seen, rows, 0)
-    # Dividing by the largest cell first keeps the squares within range.
-    size = np.maximum(np.abs(filled).max(axis=0), np.finfo(float).tiny)
-    filled /= size
-    mean = filled.sum(axis=0) / np.maximum(count, 1)
-    filled -= mean
-    filled *= seen
-    deviation = np.sqrt(np.einsum("ij,ij->j", filled, filled) / np.maximum(count - 1, 1))
-    deviation[
-        np.ptp(np.where(seen, filled, filled[seen.argmax(axis=0), np.arange(len(size))]), axis=0)
-        <= CONSTANT
-    ] = 0
-    filled /= np.where(deviation > 0, deviation, np.inf)
-    return filled, mean * size, deviation * size
+def _stacked(sheets: list[_Sheet]) -> Floats:
+    return sheets[0].table if len(sheets) == 1 else np.vstack([sheet.table for sheet in sheets])
 
 
-def _constant_note(constant: NDArray[np.bool_], names: Sequence[Hashable]) -> list[str]:
-    columns = [names[i] for i in np.flatnonzero(constant).tolist()]
-    return [f"constant or empty columns are isolated nodes: {listed(columns)}"] if columns else []
+def _unstack(sheets: list[_Sheet], stacked: Floats) -> None:
+    for sheet, table in zip(sheets, np.split(stacked, [len(sheets[0].table)]), strict=False):
+        sheet.table = table
+
+
+def _blank_codes(sheets: list[_Sheet], notes: list[str]) -> None:
+    codes, coded = outliers.missing_codes(stacked := _stacked(sheets))
+    if coded is not None:
+        notes.append(
+            f"{coded.sum()} cells of {', '.join(f'{code:g}' for code in codes[:5])} lie far from "
+            "the rest, and are taken for missing-value codes; robust=False keeps them as numbers"
+        )
+        _unstack(sheets, np.where(coded, np.nan, stacked))
+
+
+def _drop_empty_rows(sheets: list[_Sheet], notes: list[str]) -> int:
+    """Returns the number of missing cells."""
+    missing = 0
+    for sheet, fewest in zip(sheets, (FEWEST_ROWS, 2), strict=False):
+        if (gaps := np.isnan(sheet.table)).any():
+            cells = "cells" if sheet is sheets[0] else "validation cells"
+            notes.append(
+                f"{gaps.sum()} of {gaps.size} {cells} are missing; every observed cell is used"
+            )
+            missing += int(gaps.sum())
+            sheet.keep(gaps.sum(axis=1) < gaps.shape[1])
+        require_rows(sheet.what, len(sheet.table), fewest)
+    return missing
+
+
+def _untie_columns(
+    sheets: list[_Sheet], unit: Labels, robust: bool, names: Sequence[Hashable], notes: list[str]
+) -> Mask:
+    """Deal with constant columns, duplicates and sums. Returns the columns that are isolated."""
+    table, scores = sheets[0].table, sheets[0].scores
+    isolated = scores.deviation == 0
+    if isolated.all():
+        raise ValueError("every column of data is constant")
+    if robust and (once := outliers.varies_once(table, scores.values)).any():
+        isolated |= once
+        notes.append(
+            f"heavy tails or outliers in columns {diagnostics.named(once, names)}, which vary in "
+            "one row only, and are isolated nodes"
+        )
+    pairs = diagnostics.duplicates(scores.values * ~isolated if isolated.any() else scores.values)
+    found = sums.in_table(table, scores, diagnostics.distinct_columns(isolated, pairs), unit)
+    notes += diagnostics.column_notes(scores.deviation == 0, pairs, found, robust, names)
+    if robust:
+        isolated[found.totals] = True
+    if isolated.any():
+        _unstack(sheets, np.where(isolated, 0, _stacked(sheets)))
+    if robust and found.wholes:
+        restored = wholes.restore_tables([sheet.table for sheet in sheets], found.wholes)
+        _unstack(sheets, np.vstack(restored))
+    return isolated
+
+
+def _regress_out(sheet: _Sheet) -> None:
+    if sheet.given is None:
+        return
+    values, location, deviation = sheet.scores
+    if sheet.design is None:
+        # Signs are enough to tell classes from a line, and no outlier can hide that.
+        sheet.design = covariates.basis(sheet.given, np.sign(values - np.median(values, axis=0)))
+        require_rows(f"{sheet.what}, beyond its covariates,", sheet.freedom + 1, FEWEST_ROWS)
+    left = covariates.residuals(sheet.scores.of(sheet.table), sheet.design)
+    left *= np.fmax.reduce(np.abs(left)) > EXPLAINED
+    sheet.table = location + deviation * left
+
+
+def _adjust(sheet: _Sheet, robust: bool, notes: list[str]) -> None:
+    """Regress out the covariates, and bound the outliers among the residuals."""
+    _regress_out(sheet)
+    shrunk = np.zeros(0, np.intp)
+    for _ in range(OUTLIER_ROUNDS if robust else 0):
+        found, what = (
+            outliers.bound(sheet.table),
+            "rows" if sheet.what == "data" else "validation rows",
+        )
+        if 0 < found.wild_rows.mean() <= MOST_WILD:
+            rows = listed(sheet.positions[found.wild_rows])
+            notes.append(f"wild {what} are left out: {rows} (from 0); robust=False keeps them")
+            sheet.keep(~found.wild_rows)
+            sheet.design = None
+        elif found.table is sheet.table:
+            break
+        else:
+            sheet.table, sheet.clipped = found.table, sheet.clipped | found.clipped_columns
+            shrunk = np.union1d(shrunk, sheet.positions[found.shrunk_rows])
+            if sheet.given is None:
+                break
+        _regress_out(sheet)
+    if len(shrunk):
+        notes.append(
+            f"outlying {what} are shrunk towards the centre: {listed(shrunk)} (from 0); "
+            "robust=False keeps them as they are"
+        )
+
+
+def _standardised_rows(sheets: list[_Sheet], missing: int) -> Floats:
+    """All rows, on the scale of the data."""
+    data, *others = sheets
+    rows = [data.scores.of(data.table) if missing else data.scores.values]
+    # Residuals vary less than errors do, by the share of the freedom that the regression took.
+    kept = [sheet.freedom / (len(sheet.table) - 1) for sheet in sheets]
+    rows += [data.scores.of(other.table) * np.sqrt(kept[0] / kept[1]) for other in others]
+    return np.vstack(rows) if others else rows[0]
 
 
 def clean_rows(
-    data: Any, validation: Any, names: Sequence[Hashable], recipe: Recipe
-) -> tuple[Floats, NDArray[np.bool_], Facts]:
-    """The rows of `data` and then `validation` without their units, and which of them to use."""
-    rows = np.asarray(data, float)
-    _require_finite("data", np.isinf(rows), "an infinite", names)
-    seen = ~np.isnan(rows)
-    usable = seen.any(axis=1)
-    _require_rows("data", usable.sum(), FEWEST_ROWS)
-    missing = int(seen.size - seen.sum())
-    notes = diagnostics.looks_like_covariance(rows)
-    if missing:
-        notes.append(f"{missing} of {seen.size} cells are missing; every observed cell is used")
+    samples: Sequence[Any],
+    given: Sequence[Covariates | None],
+    names: Sequence[Hashable],
+    recipe: Recipe,
+    tunes: bool = True,
+) -> Cleaned:
+    """`samples` is the data and any validation table, and `given` the covariates of each."""
+    sheets = [
+        _Sheet(what, np.asarray(table, float), own, np.arange(len(table)))
+        for what, table, own in zip(("data", "validation"), samples, given, strict=False)
+    ]
+    for sheet in sheets:
+        require_finite(sheet.what, np.isinf(sheet.table), "an infinite", names)
+    data = sheets[0]
+    require_rows("data", len(data.table), FEWEST_ROWS)
+    notes = diagnostics.looks_like_covariance(data.table)
 
-    scores, location, deviation = _standardise(rows, seen)
-    if recipe.robust and recipe.transform is None:
-        wild = diagnostics.wild_rows(
-            np.where(seen | (deviation == 0), scores, np.nan) if missing else scores
-        )
-        if len(wild):
-            notes.append(
-                f"wild rows are left out: {listed(wild)} (from 0); robust=False keeps them"
-            )
-            usable[wild] = False
-            scores, location, deviation = _standardise(rows, seen & usable[:, None])
-    n, p = int(usable.sum()), len(names)
-    constant = deviation == 0
-    if constant.all():
-        raise ValueError("every column of data is constant")
-    notes += _constant_note(constant, names)
+    if recipe.robust:
+        _blank_codes(sheets, notes)
+    missing = _drop_empty_rows(sheets, notes)
+    raw, observed, unit = data.scores, data.positions, dependence.copies(data.table)
+    isolated = _untie_columns(sheets, unit, recipe.robust, names, notes)
+    if recipe.transform is not None:
+        _unstack(sheets, normal_scores(_stacked(sheets)))
+    for sheet in sheets:
+        _adjust(sheet, recipe.robust and recipe.transform is None, notes)
+
+    scores, n = data.scores, len(data.table)
+    explained = (scores.deviation == 0) & ~isolated
+    notes += diagnostics.column_notes(explained, [], sums.NONE, recipe.robust, names)
     if recipe.transform is None:
-        notes += diagnostics.heavy_tails(scores, names)
-    complete = scores[seen[:, ~constant].all(axis=1) & usable] if missing else scores
-    correlation = None
-    if recipe.form and diagnostics.can_show_sums(len(complete), p):
-        centred = complete - complete.mean(axis=0)
-        correlation = centred.T @ centred / len(centred)
-    dependent = diagnostics.dependences(scores, correlation, names)
+        notes += diagnostics.heavy_tails(scores.values, np.asarray(data.clipped), names)
+    among_rows = dependence.examine(scores.values, unit[np.searchsorted(observed, data.positions)])
+    notes += diagnostics.row_notes(among_rows, data.positions, tunes, names)
+    lost = n - 1 - data.freedom
+    shows = evidence.in_rows(scores.values, among_rows.unit.max() + 1 - lost)
 
-    scale = np.where(constant | (not recipe.standardize), 1, deviation)
-    if validation is not None:
-        validation = np.asarray(validation, float)
-        _require_finite("validation", np.isinf(validation), "an infinite", names)
-        scored = ~np.isnan(validation).all(axis=1)
-        if unscored := int(np.isnan(validation).sum()):
-            notes.append(f"{unscored} of {validation.size} validation cells are missing")
-            missing += unscored
-        _require_rows("validation", scored.sum(), 2)
-        rows, usable = np.vstack([rows, validation]), np.append(usable, scored)
-    rows = (rows - location) / scale
-    rows[:, constant] = 0
-    rows[~usable] = 0
-    return rows, usable, Facts(n, location, scale, missing, (*notes, *dependent))
-
-
-def _check_covariance(what: str, matrix: Any, names: Sequence[Hashable]) -> Floats:
-    matrix = np.asarray(matrix, float)
-    if not np.isfinite(matrix.sum()):
-        _require_finite(what, ~np.isfinite(matrix), "a non-finite", names)
-    if negative := [names[i] for i in np.flatnonzero(np.diag(matrix) < 0).tolist()]:
-        raise ValueError(f"{what} has a negative variance in columns {listed(negative)}")
-    return matrix
-
-
-def _rescale(what: str, matrix: Floats, scale: Floats, names: Sequence[Hashable]) -> Floats:
-    """`matrix / outer(scale, scale)`, which must be symmetric."""
-    scaled = matrix * (1 / scale)
-    scaled *= (1 / scale)[:, None]
-    # A random vector finds any asymmetry, in a fraction of the time that a transpose takes.
-    probe = np.random.default_rng(0).standard_normal(len(scale))
-    if np.abs(scaled @ probe - probe @ scaled).max() > ASYMMETRY:
-        gap = np.abs(scaled - scaled.T)
-        i, j = divmod(int(gap.argmax()), len(gap))
-        if gap[i, j] > ASYMMETRY * max(1, np.abs(scaled).max()):
-            raise ValueError(
-                f"{what} is not symmetric: entry ({names[i]!r}, {names[j]!r}) is {matrix[i, j]:g}, "
-                f"and its mirror is {matrix[j, i]:g}"
-            )
-        scaled = (scaled + scaled.T) / 2
-    return scaled
-
-
-def clean_covariances(
-    cov: Any, validation: Any, n: float, names: Sequence[Hashable], standardize: bool
-) -> tuple[Floats, Floats, Facts]:
-    """Both matrices on the first's correlation scale. Without `validation`, the first twice."""
-    _require_rows("n", n, 2)
-    cov = _check_covariance("cov", cov, names)
-    constant = np.diag(cov) == 0
-    if constant.all():
-        raise ValueError("every variance in cov is zero")
-    deviation = np.where(constant, 1, np.sqrt(np.diag(cov)))
-    train = held_out = _rescale("cov", cov, deviation, names)
-    if validation is not None:
-        held_out = _rescale(
-            "validation", _check_covariance("validation", validation, names), deviation, names
-        )
-    sums = train if diagnostics.can_show_sums(n, len(names)) else None
-    dependent = diagnostics.dependences(train, sums, names)
-    if constant.any():
-        lone = constant | constant[:, None]
-        train, held_out = (np.where(lone, np.eye(len(names)), m) for m in (train, held_out))
-    if not standardize:
-        train, held_out = (m * np.outer(deviation, deviation) for m in (train, held_out))
-    scale = deviation if standardize else np.ones(len(names))
-    notes = (*_constant_note(constant, names), *dependent)
-    return train, held_out, Facts(n, np.zeros(len(names)), scale, 0, notes)
+    rows, lacking = _standardised_rows(sheets, missing), np.zeros(len(names))
+    if missing and not recipe.form:
+        rows, lacking = impute(rows)
+    fitted = (scores.deviation > 0) & (recipe.transform is None)
+    location = np.where(fitted, scores.location, raw.location)
+    scale = np.where(fitted, scores.deviation, np.where(raw.deviation > 0, raw.deviation, 1))
+    if not recipe.standardize:
+        rows, lacking, scale = rows * scale, lacking * scale**2, np.where(fitted, 1, scale)
+    effective_n = max(among_rows.effective_n - lost, 2)
+    facts = Facts(n, effective_n, location, scale, missing, lost, shows, tuple(notes))
+    return Cleaned(rows, data.positions, data.design, lacking, among_rows, facts)

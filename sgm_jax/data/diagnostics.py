@@ -3,46 +3,36 @@
 from collections.abc import Hashable, Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
-from sgm_jax.data.inputs import Floats, listed
+from sgm_jax.data.dependence import Dependence
+from sgm_jax.data.inputs import Floats, Labels, Mask, listed
+from sgm_jax.data.sums import Sums
 
-# A row is wild when its typical cell lies this many robust deviations out (a Gaussian row's lies
-# 0.67 out), and it alone holds this share of the typical column's variance.
-WILD_DISTANCE, WILD_SHARE = 6.0, 0.02
-# More wild rows than this share are a part of the data, and fewer rows than this cannot tell.
-MOST_WILD, FEWEST_TO_JUDGE = 0.05, 20
-# The interquartile range of a standard Gaussian.
-GAUSSIAN_QUARTILES = 1.349
+Names = Sequence[Hashable]
+
 # A Gaussian column's kurtosis is 3, and passes this in about one sample in a million.
 HEAVY_KURTOSIS = 12.0
+# Fewer copies than this share of the rows are not worth a note.
+MANY_COPIES = 0.01
 # An eigenvalue or a difference of correlations below this is rounding.
 EXACT = 1e-6
 
 
-def wild_rows(scores: Floats) -> NDArray[np.intp]:
-    """The rows that would bend every correlation. `scores` is standardised, with any NaN."""
-    n, p = scores.shape
-    squares = np.nan_to_num(scores**2)
-    # The second test is cheap, and the first needs a sort.
-    suspects = np.flatnonzero(np.mean(squares > max(WILD_SHARE * n, 4), axis=1) >= 0.5)
-    if n < FEWEST_TO_JUDGE or p < 2 or len(suspects) == 0:
-        return suspects[:0]
-    low, middle, high = np.nanpercentile(scores, [25, 50, 75], axis=0)
-    far = np.abs(scores[suspects] - middle) * GAUSSIAN_QUARTILES > WILD_DISTANCE * (high - low)
-    wild = suspects[np.mean(far & (high > low), axis=1) > 0.5]
-    return wild if len(wild) <= MOST_WILD * n else wild[:0]
+def named(columns: Mask | Labels | list[int], names: Names) -> str:
+    """The names of some columns, for a message."""
+    return listed([names[j] for j in np.arange(len(names))[columns].tolist()])
 
 
-def heavy_tails(scores: Floats, names: Sequence[Hashable]) -> list[str]:
+def heavy_tails(scores: Floats, clipped: Mask, names: Names) -> list[str]:
     """`scores` is standardised, with 0 for a missing cell."""
     squares = scores * scores
-    kurtosis = np.einsum("ij,ij->j", squares, squares) / len(scores)
-    heavy = [names[i] for i in np.argsort(-kurtosis) if kurtosis[i] > HEAVY_KURTOSIS]
-    if not heavy:
+    heavy = clipped | (np.einsum("ij,ij->j", squares, squares) > HEAVY_KURTOSIS * len(scores))
+    if not heavy.any():
         return []
+    done = ", whose far cells are clipped (robust=False keeps them)" if clipped.any() else ""
     return [
-        f"heavy tails or outliers in columns {listed(heavy)}; consider the normal-scores transform"
+        f"heavy tails or outliers in columns {named(heavy, names)}{done}; "
+        "if they are skewed, use the normal-scores transform"
     ]
 
 
@@ -53,7 +43,7 @@ def looks_like_covariance(rows: Floats) -> list[str]:
     return ["the data are square and symmetric; if they are a covariance, use fit_covariance"]
 
 
-def _duplicates(vectors: Floats) -> list[tuple[int, int]]:
+def duplicates(vectors: Floats) -> list[tuple[int, int]]:
     """Pairs of columns equal up to sign. Sorting by a random projection brings them together."""
     key = np.abs(np.random.default_rng(0).standard_normal(len(vectors)) @ vectors)
     order = np.argsort(key, kind="stable")
@@ -69,32 +59,52 @@ def _duplicates(vectors: Floats) -> list[tuple[int, int]]:
     )
 
 
-def can_show_sums(n: float, p: int) -> bool:
-    """With fewer rows, chance alone makes the correlation matrix nearly singular."""
-    return n > 1.1 * p + 5
+def distinct_columns(isolated: Mask, pairs: list[tuple[int, int]]) -> Labels:
+    """The columns that are neither isolated nor the second of a pair of duplicates."""
+    distinct = ~isolated
+    distinct[[j for _, j in pairs]] = False
+    return np.flatnonzero(distinct)
 
 
-def dependences(
-    vectors: Floats, correlation: Floats | None, names: Sequence[Hashable]
+def column_notes(
+    constant: Mask, pairs: list[tuple[int, int]], sums: Sums, robust: bool, names: Names
 ) -> list[str]:
-    """Duplicates among the columns of `vectors`, and exact sums if given their correlation."""
     notes = []
-    pairs = _duplicates(vectors)
+    if constant.any():
+        notes.append(f"constant or empty columns are isolated nodes: {named(constant, names)}")
     if pairs:
         notes.append(f"duplicate columns: {listed([(names[i], names[j]) for i, j in pairs])}")
-    if correlation is None:
-        return notes
-    own = np.setdiff1d(np.flatnonzero(np.diag(correlation) > 0), [j for _, j in pairs])
-    shifted = correlation[np.ix_(own, own)] if len(own) < len(names) else correlation.copy()
-    shifted[np.diag_indices(len(own))] -= EXACT
-    try:
-        np.linalg.cholesky(shifted)
-    except np.linalg.LinAlgError:
-        values, directions = np.linalg.eigh(shifted)
-        part = np.sum(directions[:, np.abs(values + EXACT) < EXACT] ** 2, axis=1)
-        if tied := [names[i] for i in own[part > EXACT]]:
-            notes.append(
-                f"columns {listed(tied)} have an exact linear dependence, which links them all; "
-                "leave one of them out"
-            )
+    if sums.tied:
+        remedies = [
+            f"columns {named(parts, names)} are taken as parts of a whole, and the graph is that "
+            "of the parts before the whole was fixed (on the log scale, for shares)"
+            for parts, _ in sums.wholes[:1]
+        ]
+        if sums.totals:
+            remedies.append(f"the totals {named(sums.totals, names)} are left as isolated nodes")
+        done = "; ".join(remedies * robust) or "that links them all, so leave one of them out"
+        notes.append(
+            f"columns {named(sums.tied, names)} have an exact linear dependence, or nearly; {done}"
+        )
+    return notes
+
+
+def row_notes(found: Dependence, positions: Labels, tunes: bool, names: Names) -> list[str]:
+    """`positions` are those of the examined rows in the user's table."""
+    notes = []
+    repeats = len(found.unit) - found.unit.max() - 1
+    if tunes and repeats > MANY_COPIES * len(found.unit):
+        notes.append(f"{repeats} rows are copies of others; copies count once, and share a fold")
+    if len(found.starts) > 1:
+        rows = positions[np.unique(found.unit, return_index=True)[1][found.starts[1:]]]
+        notes.append(
+            f"the rows drift: the means shift at about rows {listed(rows)} (from 0), as if sites, "
+            "subjects or classes were pooled, which by itself makes edges; pass each row's group "
+            "in covariates"
+        )
+    if found.drifting.any():
+        notes.append(
+            f"columns {named(found.drifting, names)} drift or trend along the rows, so the graph "
+            "is unreliable; fit differences or returns, or pass the time or the site in covariates"
+        )
     return notes

@@ -8,6 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
+Labels = NDArray[np.intp]
 # The arguments whose rows are variables too.
 SQUARE = ("forbidden", "required", "penalty_factors")
 

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from sgm_jax.data.cells import Cells, as_cells
+from sgm_jax.data.covariates import pooled_classes_note
 from sgm_jax.data.formats import read_rows
 from sgm_jax.data.layout import (
     IDENTIFIERS,
@@ -35,6 +36,7 @@ def read_table(
     *,
     ids: Sequence[str] = (),
     label: str | None = None,
+    covariates: Sequence[str] = (),
     variables_in_rows: bool = False,
     sheet: str | None = None,
     delimiter: str | None = None,
@@ -45,7 +47,8 @@ def read_table(
     """Read a CSV, TSV, Excel, Parquet or `.npy` file, compressed or not, as it was saved.
 
     `ids` names columns to set aside and `label` the column of classes, which is returned as
-    text. `delimiter`, `decimal` and `header` are worked out from the file unless given.
+    text. The columns named in `covariates` stay among the values, as text if they hold any.
+    `delimiter`, `decimal` and `header` are worked out from the file unless given.
 
     Raises `ValueError`, naming the place and the fix, if the file has no reading or has two.
     """
@@ -62,11 +65,13 @@ def read_table(
         head = header_row(cells, header) if cells.header is None else 0 if cells.header else None
         if head is None and header is None and cells.header is None:
             notes.append("Found no header, so the columns are named V1, V2, ...")
-        rows = data_rows(cells, head, [*ids, label] if variables_in_rows else [], notes)
+        rows = data_rows(
+            cells, head, [*ids, *covariates, label] if variables_in_rows else [], notes
+        )
         names, at = align(cells, head, rows)
         if variables_in_rows:
             names, at, ids = transpose(cells, names, at, ids, notes)
-        return _table(cells, names, at, ids, label, decimal, notes)
+        return _table(cells, names, at, ids, label, covariates, decimal, notes)
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from error
 
@@ -77,24 +82,26 @@ def _table(
     at: np.ndarray,
     ids: Sequence[str],
     label: str | None,
+    covariates: Sequence[str],
     decimal: str | None,
     notes: list[str],
 ) -> Table:
     shown = [name or f"V{j + 1}" for j, name in enumerate(names)]
-    for name in (*ids, label):
+    for name in (*ids, *covariates, label):
         if name is not None and shown.count(name) != 1:
             raise ValueError(
-                f"--id and --label need one column named {name!r}, and there are "
+                f"--id, --label and --covariate need one column named {name!r}, and there are "
                 f"{shown.count(name)} among {quote(shown)}"
             )
     numeral, word = cells.numeral.take(at), cells.word.take(at)
     numerals, words = numeral.sum(axis=0), word.sum(axis=0)
-    kept = []
+    kept, text = [], []
     for j, name in enumerate(shown):
-        if name in ids or name == label:
+        if name in ids or name in covariates or name == label:
             continue
         if not numerals[j]:
             notes.append(f"Set aside column {name!r}: {'text' if words[j] else 'no values'}.")
+            text.append(j)
         elif name.lower() in IDENTIFIERS or (j == 0 and _names_rows(cells, names[0], at[:, 0])):
             notes.append(f"Set aside column {name!r}: it identifies the rows.")
         elif not names[j]:
@@ -114,12 +121,24 @@ def _table(
     if len(at) > CHANCE_ROWS and cells.header is None and _ends_in_sums(values):
         notes.append(f"Set aside the sums that begin at {cells.place(at[-1, kept[0]])}.")
         values, at = values[:-1], at[:-1]
-    labels = None
-    if label is not None:
-        column = at[:, shown.index(label)]
-        labels = pd.Series(cells.text.take(column), name=label)
-        labels = labels.mask(labels.isin(["", "NA", "N/A", "#N/A", "NaN", "nan"]))
-    return Table(pd.DataFrame(values, columns=variables), labels, notes)
+    for j in text:
+        notes += pooled_classes_note(values, cells.text.take(at[:, j]), shown[j])
+    frame = pd.DataFrame(values, columns=variables)
+    for name in covariates:
+        j = shown.index(name)
+        own = (
+            _classes(cells, at[:, j], name)
+            if words[j]
+            else cells.numbers(at[:, [j]], decimal)[:, 0]
+        )
+        frame[name] = own
+    labels = None if label is None else _classes(cells, at[:, shown.index(label)], label)
+    return Table(frame, labels, notes)
+
+
+def _classes(cells: Cells, at: np.ndarray, name: str) -> pd.Series:
+    labels = pd.Series(cells.text.take(at), name=name)
+    return labels.mask(labels.isin(["", "NA", "N/A", "#N/A", "NaN", "nan"]))
 
 
 def _names_rows(cells: Cells, name: str, at: np.ndarray) -> bool:

@@ -36,8 +36,11 @@ def warn(message: str, category: type[Warning]) -> None:
     warnings.warn(message, category, stacklevel=level)
 
 
-def alert(results: Iterable[Reported], single: bool) -> None:
-    """Sum up failures and notes, failures first. A lone replicate that was refused raises."""
+def alert(results: Iterable[Reported], single: bool, unless: tuple[str, ...] = ()) -> None:
+    """Sum up failures and notes, failures first. A lone replicate that was refused raises.
+
+    The notes in `unless` are left out.
+    """
     failures: dict[str, list[int]] = defaultdict(list)
     notes: dict[str, list[int]] = defaultdict(list)
     for number, result in enumerate(results):
@@ -50,7 +53,8 @@ def alert(results: Iterable[Reported], single: bool) -> None:
         if status != Status.CONVERGED:
             failures[f"did not converge: {status.advice}"].append(number)
         for note in result.notes:
-            notes[note].append(number)
+            if note not in unless:
+                notes[note].append(number)
 
     lines = [
         text if single else f"replicate{'s' * (len(numbers) > 1)} {listed(numbers)}: {text}"

@@ -1,11 +1,10 @@
 """Steer one chunk of replicates through its stages. Only a few numbers reach the host."""
 
 import math
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -23,20 +22,25 @@ from sgm_jax.solver.solution import Report, Status
 from sgm_jax.tuning.criteria import LOSS_CAP
 from sgm_jax.tuning.folds import Sample
 from sgm_jax.tuning.repair import Bottom, find_bottom, repair
-from sgm_jax.tuning.stages import Estimate, Knobs, Pilot, Spec, tune_final, tune_pilot
+from sgm_jax.tuning.stages import Estimate, Knobs, Pilot, Spec, last_fold, tune_final, tune_pilot
 
 Mask = NDArray[np.bool_]
 
-# Smaller ridges are tried, in turn, only while the last one shrank the estimate by this much. On
-# the paper's models it shrinks it by less than 0.02.
+# A ridge a shrinks a column by `a * diagonal` times the noise level. Smaller ridges are tried, in
+# turn, while that multiple is above this on average. On the paper's models it is below 0.15.
 SMALLER_RIDGES = (0.007, 0.001)
-FELT_SHRINKAGE = 0.03
+FELT_SHRINKAGE = 0.25
+# The noise in a column's gradient grows as the root of its diagonal precision, but all share
+# one penalty. So if the largest is this many times the median, the variables are rescaled to a unit
+# diagonal precision and fitted again. The ridge hides some of it, so that may take a few turns.
+UNEVEN, RESCALINGS = 4.0, 2
 
 
 class Outcome(NamedTuple):
     """A chunk's results. `precision` and `report` are the estimate's, after any repair.
 
-    `bottom`, `status` and `repaired` are on the host, and the rest on the devices.
+    `sample` is what was fitted, and `rescaled` whether the driver chose its scale.
+    `bottom`, `status`, `repaired` and `rescaled` are on the host, and the rest on the devices.
     """
 
     estimate: Estimate
@@ -45,6 +49,8 @@ class Outcome(NamedTuple):
     bottom: Bottom
     status: NDArray[np.int32]
     repaired: Mask
+    sample: Sample
+    rescaled: Mask
     stretch: Array | None = None
 
 
@@ -54,9 +60,14 @@ class _Leader(NamedTuple):
     estimate: Estimate
     status: NDArray[np.int32]
     score: NDArray[Any]
-    shrinkage: NDArray[Any]
+    diagonal: NDArray[Any]
+    neighbours: NDArray[Any]
     variant: NDArray[np.intp]
     power: NDArray[Any]
+
+
+def _variances(sample: Sample) -> Array:
+    return last_fold(sample.train).variances
 
 
 def _pool(sample: Sample, precision: Matrix, units: Array) -> tuple[Matrix, Array]:
@@ -70,6 +81,8 @@ class Chunk:
     Attributes:
         members: Each one's place in the whole batch.
         active: Which of them to solve.
+        evidence: Which of them may leave the empty graph in a search.
+        variance: Their typical variance, which is the unit of the default ridge.
     """
 
     settings: Settings
@@ -78,6 +91,8 @@ class Chunk:
     members: NDArray[np.intp]
     active: Mask
     prior: Array | None = None
+    evidence: Any = True
+    variance: Any = 1.0
 
     @property
     def first_ridge(self) -> float:
@@ -100,18 +115,58 @@ class Chunk:
     def solve(self, log_units: Any = 0.0) -> Outcome:
         """Tune, check and repair. The host has divided the columns by `exp(log_units)`."""
         settings, method = self.settings, self.settings.estimator
-        leader = self._best_variant(self.first_ridge)
-        scored = settings.tunes and settings.criterion != "stars"
-        if settings.ridge is None and method.ridge and scored:
-            leader = self._lower_ridge(leader, self.active)
-        outcome = self._make_definite(leader)
+        chunk, rescaled = self._on_its_scale()
+        leader = chunk._best_variant(self.first_ridge)
+        balances = method.rescales and settings.robust and settings.standardize is True
+        before = np.full_like(leader.diagonal, np.inf)
+        for _ in range(RESCALINGS if balances and settings.lam1 is None else 0):
+            usual = np.median(leader.diagonal, axis=1, keepdims=True)
+            # A duplicate has no right scale: it is as determined as before, however it is scaled.
+            free = (leader.neighbours > 1.5) & (leader.diagonal < before / 2)
+            diagonal, before = np.where(free, leader.diagonal, usual), leader.diagonal
+            uneven = (diagonal > UNEVEN * usual).any(axis=1)
+            uneven &= (
+                self.active & (leader.status <= Status.STEP_LIMIT) & (diagonal.min(axis=1) > 0)
+            )
+            if not uneven.any():
+                break
+            chunk = chunk._rescaled(np.sqrt(np.where(uneven[:, None], diagonal, 1)))
+            again = replace(chunk, active=uneven)._best_variant(self.first_ridge)
+            leader, rescaled = self._merge(uneven, again, leader), rescaled | uneven
+        if settings.ridge is None and method.ridge and settings.tunes and settings.rule.ranks_fits:
+            leader = chunk._lower_ridge(leader, self.active)
+        outcome = chunk._make_definite(leader, rescaled)
         if not method.pools:
             return outcome
         units = devices.place(self.plan, np.zeros(self.sample.scale.shape) + log_units)
         pooled, stretch = devices.apply(
-            self.plan, _pool, self.active, self.sample, outcome.precision, units
+            self.plan, _pool, self.active, chunk.sample, outcome.precision, units
         )
         return outcome._replace(precision=pooled, stretch=stretch)
+
+    def _rescaled(self, factors: Any) -> "Chunk":
+        factors = devices.place(self.plan, np.ones(self.sample.scale.shape) * factors)
+        sample = devices.apply(self.plan, Sample.rescaled, self.active, self.sample, factors)
+        return replace(self, sample=sample)
+
+    def _on_its_scale(self) -> tuple["Chunk", Mask]:
+        """The chunk to fit first, and where its scale is of the driver's choosing.
+
+        The defaults suit variances near 1. Data that are not standardised are brought near that by
+        one factor for all columns, unless the user gave something in the data's own units.
+        """
+        settings, none = self.settings, np.zeros_like(self.active)
+        if np.ndim(settings.standardize):
+            return self._rescaled(settings.standardize), none
+        if settings.standardize or settings.ridge is not None:
+            return self, none
+        variances = devices.fetch(devices.apply(self.plan, _variances, self.active, self.sample))
+        logs = np.log2(np.where(self.active[:, None] & (variances > 0), variances, 1)).mean(axis=1)
+        variance = np.exp2(2 * np.trunc(logs / 2))
+        given = settings.lam0, settings.lam1, settings.pilot_ridge, settings.offset
+        if any(value is not None for value in given):
+            return replace(self, variance=variance), none
+        return self._rescaled(variance[:, None] ** -0.5), variance != 1
 
     def _best_variant(self, ridge: float) -> _Leader:
         leader, open_ = None, self.active
@@ -130,8 +185,9 @@ class Chunk:
         return leader
 
     def _lower_ridge(self, leader: _Leader, open_: Mask) -> _Leader:
-        for ridge in SMALLER_RIDGES:
-            open_ = open_ & (leader.shrinkage > FELT_SHRINKAGE) & (leader.status <= Status.ROUNDING)
+        for last, ridge in pairwise((PAPER_RIDGE, *SMALLER_RIDGES)):
+            felt = last * self.variance * leader.diagonal.mean(axis=1) > FELT_SHRINKAGE
+            open_ = open_ & felt & (leader.status <= Status.ROUNDING)
             if not open_.any():
                 break
             pilot = self.pilot(self.knobs(ridge, leader.variant), open_)
@@ -146,11 +202,14 @@ class Chunk:
         # An entry that was too narrow has not had its chance, so the member must run again.
         narrow = Status.TOO_NARROW
         wins = (wins | (entered & (rival.status == narrow))) & (leader.status != narrow)
-        estimate = devices.merge(self.plan, wins, rival.estimate, leader.estimate)
-        known = jax.tree.map(partial(np.where, wins), rival[1:], leader[1:])
-        return _Leader(estimate, *known), wins
+        return self._merge(wins, rival, leader), wins
 
-    def _make_definite(self, leader: _Leader) -> Outcome:
+    def _merge(self, where: Mask, new: _Leader, old: _Leader) -> _Leader:
+        estimate = devices.merge(self.plan, where, new.estimate, old.estimate)
+        known = (np.where(where, a.T, b.T).T for a, b in zip(new[1:], old[1:], strict=True))
+        return _Leader(estimate, *known)
+
+    def _make_definite(self, leader: _Leader, rescaled: Mask) -> Outcome:
         estimate, status = leader.estimate, leader.status
         precision, report = estimate.precision, estimate.last.report
         bottom = devices.fetch(
@@ -165,7 +224,7 @@ class Chunk:
             needs = devices.place(self.plan, (bottom, repaired))
             precision, report = self.launch(repair, None, self.active, estimate, *needs)
             status = np.maximum(status, devices.fetch(report.status))
-        return Outcome(estimate, precision, report, bottom, status, repaired)
+        return Outcome(estimate, precision, report, bottom, status, repaired, self.sample, rescaled)
 
     def knobs(self, ridge: float, variant: Any = 0, power: Any = 1.0) -> Knobs:
         """`variant`, a place in `variants`, and `power` may differ between the members."""
@@ -178,14 +237,16 @@ class Chunk:
             return falling[self.members % len(falling)]
 
         values = (
-            ridge,
-            np.take([ridge if v.pilot_ridge is None else v.pilot_ridge for v in variants], variant),
+            ridge * self.variance,
+            np.take([ridge if v.pilot_ridge is None else v.pilot_ridge for v in variants], variant)
+            * (self.variance if settings.pilot_ridge is None else 1),
             np.take([v.chance_entries for v in variants], variant),
             power,
             np.take([settings.offset or v.offset for v in variants], variant),
             settings.gamma,
             LOSS_CAP if settings.robust else math.inf,
             settings.tol,
+            np.logical_or(self.evidence, not settings.robust),
         )
         each: list[Any] = [np.full(len(self.members), value, float) for value in values]
         return devices.place(
@@ -196,7 +257,8 @@ class Chunk:
         settings, plan = self.settings, self.plan
         layout = Layout(plan.width, capacity, plan.mesh if plan.share_columns else None)
         method = settings.estimator._replace(variants=(), pools=False)
-        spec = Spec(method, settings.criterion, layout, settings.max_steps, plan.vectorise)
+        standardize = bool(settings.standardize)
+        spec = Spec(method, settings.rule, layout, settings.max_steps, plan.vectorise, standardize)
         return devices.launch(plan, kernel, spec, self.prior, active, self.sample, *arguments)
 
     def pilot(self, knobs: Knobs, active: Mask) -> Pilot | None:
@@ -215,7 +277,9 @@ class Chunk:
         estimate = self.launch(
             tune_final, capacity, active, self.knobs(ridge, variant, power), pilot
         )
-        status, score, shrinkage = devices.fetch(
-            (estimate.status, estimate.last.score, estimate.shrinkage)
+        status, score, diagonal, neighbours = devices.fetch(
+            (estimate.status, estimate.last.score, estimate.diagonal, estimate.neighbours)
         )
-        return _Leader(estimate, status, score, shrinkage, np.asarray(variant), np.asarray(power))
+        return _Leader(
+            estimate, status, score, diagonal, neighbours, np.asarray(variant), np.asarray(power)
+        )

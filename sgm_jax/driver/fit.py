@@ -6,11 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from sgm_jax.data import covariates as designs
 from sgm_jax.data import splits
+from sgm_jax.data.cleaning import Cleaned
+from sgm_jax.data.dependence import independent
 from sgm_jax.data.inputs import Batch, as_batch, as_companion
 from sgm_jax.data.prior import penalty_factors as make_prior
 from sgm_jax.driver.alerts import alert
 from sgm_jax.driver.batch import Batcher
+from sgm_jax.driver.member import EMPTY
 from sgm_jax.driver.plan import Shape, make_plan
 from sgm_jax.driver.result import Fit
 from sgm_jax.driver.settings import Compute, Penalties, Settings, require_count
@@ -26,6 +30,8 @@ def fit(
     data: Any,
     *,
     validation: Any = None,
+    covariates: Any = None,
+    validation_covariates: Any = None,
     method: str = "sgm",
     lam0: Penalties = None,
     lam1: Penalties = None,
@@ -37,7 +43,7 @@ def fit(
     gamma: float = 0.5,
     folds: Any = FOLDS,
     groups: Any = None,
-    standardize: bool = True,
+    standardize: bool | Sequence[float] = True,
     transform: str | None = None,
     robust: bool = True,
     repair: bool = True,
@@ -56,6 +62,10 @@ def fit(
             whose numbers of rows may differ. NaN is a missing cell.
         validation: Rows to tune on, for each replicate or for all. Without them, tuning is by
             cross-validation.
+        covariates: A vector or a table with one row for each of the data's, of numbers or of
+            classes, which is regressed out inside each fold. For a batch, one for all replicates
+            or one for each.
+        validation_covariates: The same for `validation`, which has its own regression.
         method: "sgm", "sgm-joint", "glasso", "galasso", "dtrace", "clime" or "neighborhood". The
             last has the variants "neighborhood-and", "adaptive-neighborhood" and
             "adaptive-neighborhood-and".
@@ -69,10 +79,11 @@ def fit(
         folds: A number of contiguous folds, a list of (training, held-out) row positions, or a
             scikit-learn splitter.
         groups: A label for each row. Rows of one label stay in one fold.
-        standardize: Solve on the correlation scale, and scale back.
+        standardize: Solve on the correlation scale, and scale back. Or the deviation to give
+            each column in place of 1, as `Fit.tuned_settings` may.
         transform: "normal-scores", "spearman" or "kendall", applied inside each fold.
-        robust: Leave out wild rows, clip held-out cells at 5 training deviations, and let no
-            nearly determined column dominate the held-out loss.
+        robust: Bound outlying cells and rows, recognise missing-value codes, totals and parts of a
+            whole, and put nearly determined columns on the others' scale.
         repair: Keep the estimate safely positive definite.
         forbidden, required: Edges, as pairs of names or positions, or as a boolean matrix.
         penalty_factors: (p, p) Multiplies each pair's penalty, in both stages.
@@ -114,22 +125,31 @@ def fit(
     _check_criterion(settings, held_out is not None)
     folds = list(folds) if isinstance(folds, Iterator) else folds
 
-    def tables(member: int) -> tuple[Any, Any]:
-        return batch.members[member], None if held_out is None else held_out[member]
-
-    def split(member: int) -> splits.Roles:
-        table = batch.members[member]
-        if held_out is not None:
-            return splits.whole(len(table), len(held_out[member]))
-        own = (
-            groups[member]
-            if not batch.single and np.ndim(next(iter([0] if groups is None else groups)))
-            else groups
+    samples = [batch.members] if held_out is None else [batch.members, held_out]
+    if (validation_covariates is not None) != (held_out is not None and covariates is not None):
+        raise ValueError("validation_covariates go with both validation and covariates")
+    known = [
+        designs.for_batch(what, given, [len(table) for table in members], batch.single)
+        for what, given, members in zip(
+            ("covariates", "validation_covariates"),
+            (covariates, validation_covariates),
+            samples,
+            strict=False,
         )
-        return split_rows(table, settings, folds, own)
+    ]
+    own_groups = not batch.single and np.ndim(next(iter([0] if groups is None else groups)))
+
+    def tables(member: int) -> tuple[list[Any], list[designs.Covariates | None]]:
+        return [each[member] for each in samples], [each(member) for each in known]
+
+    def split(member: int, cleaned: Cleaned | None = None) -> splits.Roles:
+        own = groups[member] if own_groups else groups
+        return split_rows(
+            batch.members[member], cleaned, settings, folds, own, held_out is not None
+        )
 
     count = len(batch.members)
-    lengths = [sum(len(table) for table in tables(i) if table is not None) for i in range(count)]
+    lengths = [sum(len(each[i]) for each in samples) for i in range(count)]
     if transform == "kendall" and max(lengths) * batch.p > MOST_KENDALL_CELLS:
         raise ValueError(f'kendall takes at most {MOST_KENDALL_CELLS:,} cells; use "spearman"')
     has_prior = any(given is not None for given in (forbidden, required, penalty_factors))
@@ -159,7 +179,7 @@ def fit_covariance(
     offset: float | None = None,
     criterion: str | None = None,
     gamma: float = 0.5,
-    standardize: bool = True,
+    standardize: bool | Sequence[float] = True,
     robust: bool = True,
     repair: bool = True,
     forbidden: Any = None,
@@ -214,7 +234,7 @@ def fit_matrices(
     compute: Compute | None = None,
 ) -> Fit:
     """`fit_covariance`, for callers that hold their settings as one value."""
-    if settings.criterion in ("one-se", "stars"):
+    if settings.criterion not in ("loss", "ebic"):
         raise ValueError(
             f"criterion {settings.criterion} resamples rows, so it needs fit and the data"
         )
@@ -250,26 +270,41 @@ def fit_matrices(
     return _run(source, batch, settings, knowledge, compute)
 
 
-def split_rows(table: Any, settings: Settings, folds: Any, groups: Any) -> splits.Roles:
-    """The folds that the settings need, when there are no validation rows."""
+def split_rows(
+    table: Any,
+    cleaned: Cleaned | None,
+    settings: Settings,
+    folds: Any,
+    groups: Any,
+    validates: bool = False,
+) -> splits.Roles:
+    """The folds that the settings need, over the rows that cleaning kept.
+
+    Without `cleaned` they are those of as many independent rows, which shows how many there are.
+    """
     n = len(table)
-    if not settings.tunes or settings.criterion == "ebic":
-        return splits.whole(n)
-    if settings.criterion == "stars":
-        return splits.subsamples(n, settings.seed)
+    kept = np.arange(n) if cleaned is None else cleaned.positions
+    if validates or not settings.tunes or settings.rule.rows == "all":
+        return splits.whole(len(kept), 0 if cleaned is None else len(cleaned.rows) - len(kept))
+    rows = independent(np.arange(n)) if cleaned is None else cleaned.dependence
+    if settings.rule.rows == "subsamples":
+        return splits.subsamples(rows, settings.seed)
     if hasattr(folds, "split") and not isinstance(folds, str):
-        return splits.given(n, list(folds.split(table, groups=groups)))
+        return splits.given(n, list(folds.split(table, groups=groups)))[:, kept]
     if isinstance(folds, Sequence) and not isinstance(folds, str) and folds:
-        return splits.given(n, list(folds))
+        return splits.given(n, list(folds))[:, kept]
     require_count("folds", folds, 2)
-    return splits.contiguous(n, folds, groups)
+    if groups is not None:
+        rows = independent(splits.units_of(groups, n)[kept])
+    seen = ~np.isnan(cleaned.rows) if cleaned is not None and cleaned.facts.missing else None
+    return splits.contiguous(rows, folds, seen)
 
 
 def _check_criterion(settings: Settings, has_validation: bool) -> None:
     criterion = settings.criterion
     if has_validation and criterion != "loss":
         raise ValueError(f"criterion {criterion} does not use validation data; pass only one")
-    if criterion in ("ebic", "stars") and np.atleast_1d(settings.lam0 or 0).shape[-1] > 1:
+    if settings.rule.rows != "folds" and np.atleast_1d(settings.lam0 or 0).shape[-1] > 1:
         raise ValueError(f"criterion {criterion} chooses only lam1; give lam0 one value, or none")
 
 
@@ -284,6 +319,8 @@ def _run(
     for name in ("lam0", "lam1"):
         if (lams := np.asarray(getattr(settings, name))).ndim == 2 and len(lams) != count:
             raise ValueError(f"{name} has {len(lams)} grids for {count} replicates")
+    if np.shape(settings.standardize) not in ((), (batch.p,)):
+        raise ValueError(f"standardize must have a deviation for each of {batch.p} columns")
     if not settings.estimator.weighted and any(given is not None for given in knowledge):
         raise ValueError(f"{settings.method} has no weights, so it takes no prior on the edges")
     # A job that is too large is refused before the prior is formed.
@@ -291,5 +328,6 @@ def _run(
     names = batch.labels
     prior = make_prior(names, *knowledge)
     members = Batcher(FitJob(source, settings, prior), source.shape, settings, compute).records()
-    alert(members, batch.single)
+    # Among replicates an empty graph is a result like any other, and is only noted.
+    alert(members, batch.single, unless=() if batch.single else (EMPTY,))
     return Fit(settings, names, members, batch.single, prior)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from sgm_jax.data.cleaning import Facts
 from sgm_jax.driver import devices
-from sgm_jax.driver.chunk import Chunk, Outcome
+from sgm_jax.driver.chunk import Chunk, Outcome, _variances
 from sgm_jax.solver.columns import Columns
 from sgm_jax.solver.covariance import DenseCovariance
 from sgm_jax.solver.solution import Status
@@ -16,6 +16,10 @@ from sgm_jax.tuning.criteria import Curve
 
 BLOCKED = (
     "smaller penalties gave estimates that could not be scored, so the graph may be too sparse"
+)
+EMPTY = (
+    "the graph came out empty, since no edge improved the criterion; the rows may be too few or "
+    "too dependent to show one. Use more rows or fewer columns, or give a smaller lam1 to explore"
 )
 
 
@@ -38,10 +42,13 @@ class Member(NamedTuple):
     pilot: Triplets | None = None
     correlation: NDArray[Any] | None = None
     stretch: NDArray[Any] | None = None
+    deviations: NDArray[Any] | None = None
     curve0: Curve | None = None
     curve1: Curve | None = None
     n: float = np.nan
+    effective_n: float = np.nan
     missing: int = 0
+    covariates: int = 0
     lam0: float = np.nan
     lam1: float = np.nan
     ridge: float = np.nan
@@ -99,16 +106,21 @@ def _last_folds(matrices: jax.Array) -> jax.Array:
 
 def collect(chunk: Chunk, outcome: Outcome, facts: dict[int, Facts]) -> dict[int, Member]:
     """Fetch the results of the members that `facts` has, by their place in the chunk."""
-    train = chunk.sample.train
-    correlation = train.matrix if isinstance(train, DenseCovariance) else None
+    sample, variances = outcome.sample, None
+    correlation = sample.train.matrix if isinstance(sample.train, DenseCovariance) else None
     if correlation is not None and correlation.shape[1] > 1:
         correlation = _last_folds(correlation)
-    outcome = outcome._replace(estimate=outcome.estimate._replace(precision=None))  # type: ignore[arg-type]
-    leaves, structure = jax.tree.flatten(devices.fetch((outcome, correlation, chunk.sample.scale)))
+    if outcome.rescaled.any():
+        variances = devices.apply(chunk.plan, _variances, chunk.active, sample)
+    outcome = outcome._replace(estimate=outcome.estimate._replace(precision=None), sample=None)  # type: ignore[arg-type]
+    wanted = outcome, correlation, variances, sample.scale, sample.effective_n
+    leaves, structure = jax.tree.flatten(devices.fetch(wanted))
 
     members = {}
     for place, known in facts.items():
-        own, correlation, scale = jax.tree.unflatten(structure, (leaf[place] for leaf in leaves))
+        own, correlation, variances, scale, effective_n = jax.tree.unflatten(
+            structure, (leaf[place] for leaf in leaves)
+        )
         estimate, bottom = own.estimate, own.bottom
         knobs, last, repaired = estimate.knobs, estimate.last, bool(own.repaired)
         member = Member(
@@ -120,7 +132,10 @@ def collect(chunk: Chunk, outcome: Outcome, facts: dict[int, Facts]) -> dict[int
             correlation=None if correlation is None else correlation[0],
             stretch=own.stretch,
             curve1=_tried(last.curve),
+            deviations=np.sqrt(variances) if own.rescaled else None,
             n=known.n,
+            effective_n=_decimal(effective_n[-1]),
+            covariates=known.covariates,
             missing=known.missing,
             lam1=_decimal(last.lam),
             ridge=_decimal(knobs.ridge),
@@ -145,6 +160,9 @@ def collect(chunk: Chunk, outcome: Outcome, facts: dict[int, Facts]) -> dict[int
             )
         if _blocked(member.curve1):
             member = member._replace(notes=(*member.notes, BLOCKED))
+        assert member.estimate is not None
+        if chunk.settings.tunes and 1 < len(known.scale) >= len(member.estimate.row):
+            member = member._replace(notes=(*member.notes, EMPTY))
         members[place] = member
     return members
 

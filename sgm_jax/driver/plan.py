@@ -134,7 +134,7 @@ def _solver(shape: Shape, settings: Settings, compute: Compute) -> str:
         f"method {settings.method}": not method.scales,
         "a covariance as input": shape.rows == 0,
         f"transform {settings.transform}": settings.transform in ("spearman", "kendall"),
-        f"criterion {settings.criterion}": settings.criterion in ("ebic", "stars"),
+        f"criterion {settings.criterion}": settings.rule.rows != "folds",
         "a prior": shape.has_prior,
     }
     obstacle = next((name for name, applies in obstacles.items() if applies), None)

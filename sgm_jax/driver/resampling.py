@@ -10,6 +10,8 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
+from sgm_jax.data import covariates as designs
+from sgm_jax.data.cleaning import Cleaned
 from sgm_jax.data.inputs import Floats, as_batch
 from sgm_jax.data.splits import Roles
 from sgm_jax.driver import views
@@ -101,6 +103,7 @@ def bootstrap(
     data: Any,
     fitted: Fit | None = None,
     *,
+    covariates: Any = None,
     draws: int = 1000,
     block: int = 1,
     subsample: float | None = None,
@@ -112,6 +115,7 @@ def bootstrap(
 
     Args:
         fitted: The fit of `data` whose settings and prior to use. By default, `fit(data)`.
+        covariates: Those of the fit, which are resampled with their rows.
         block: Draw runs of this many rows. For a time series, make it longer than its memory.
         subsample: Draw this share of the rows without replacement.
         retune: Tune each resample anew, over five folds with all copies of a row in one.
@@ -135,7 +139,10 @@ def bootstrap(
     if 2 * block > size or (subsample is not None and math.ceil(size / block) > n // block):
         raise ValueError(f"block={block} is too long to draw {size} of {n} rows")
 
-    whole = fitted or fit(data, compute=compute)
+    whole = fitted or fit(data, covariates=covariates, compute=compute)
+    if covariates is None and whole.covariates:
+        raise ValueError("the fit had covariates; pass them to bootstrap too")
+    known = None if covariates is None else designs.read(covariates, n)
     settings = whole.settings if retune else whole.tuned_settings()
 
     def rows_of(member: int) -> NDArray[np.intp]:
@@ -143,14 +150,16 @@ def bootstrap(
             n, block, size, subsample is None, np.random.default_rng([seed, member])
         )
 
-    def split(member: int) -> Roles:
+    def tables(member: int) -> tuple[list[Any], list[designs.Covariates | None]]:
         rows = rows_of(member)
-        return split_rows(rows, settings, FOLDS, groups=rows)
+        return [table[rows]], [designs.rows_of(known, rows)]
+
+    def split(member: int, cleaned: Cleaned | None = None) -> Roles:
+        rows = rows_of(member)
+        return split_rows(rows, cleaned, settings, FOLDS, groups=rows)
 
     shape = Shape(draws, batch.p, size, len(split(0)), size, whole.prior is not None)
-    source = Rows(
-        shape, whole.names, settings, lambda member: (table[rows_of(member)], None), split
-    )
+    source = Rows(shape, whole.names, settings, tables, split)
     fit_chunk = FitJob(source, settings, whole.prior)
 
     def job(plan: Plan, members: Members, wanted: Mask) -> list[_Resample]:

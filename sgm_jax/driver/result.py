@@ -54,7 +54,10 @@ class Fit:
             p = 1,000 by adding `lift` to its diagonal.
         stretch: What `sgm-joint` multiplied each row and column of its solution by, or None.
         n, missing: The rows that were used, and the cells that were missing.
-        location, scale: The columns' means and deviations.
+        effective_n: The independent, complete rows that would hold as much information.
+        covariates: The number of directions that were regressed out, besides the mean.
+        location, scale: The columns' means, and what they were divided by: their deviations, unless
+            they were rescaled or not standardised.
         notes: What the warning said of the data. A list for a batch.
     """
 
@@ -68,7 +71,7 @@ class Fit:
     lam0, lam1, ridge, pilot_ridge, power, offset = (_Each() for _ in range(6))
     score, curve0, curve1 = _Each(), _Each(), _Each()
     definite, repaired, floor, lift, stretch = (_Each() for _ in range(5))
-    n, missing, location, scale, notes = (_Each() for _ in range(5))
+    n, effective_n, missing, covariates, location, scale, notes = (_Each() for _ in range(7))
 
     def _stack(self, of: Callable[[Member], Any]) -> Any:
         values = [of(member) for member in self.members]
@@ -157,6 +160,8 @@ class Fit:
         if not self.single:
             raise ValueError("each replicate has its own settings; take one with fit[i]")
         settings = replace(self.settings, lam1=self.lam1, ridge=self.ridge, criterion="loss")
+        if (deviations := self.members[0].deviations) is not None:
+            settings = replace(settings, standardize=deviations.tolist())
         if settings.estimator.pilot is None:
             return settings
         return replace(

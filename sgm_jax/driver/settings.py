@@ -10,7 +10,7 @@ import numpy as np
 
 from sgm_jax.methods.arguments import MAX_STEPS
 from sgm_jax.methods.catalog import METHODS, Method
-from sgm_jax.tuning.criteria import CRITERIA
+from sgm_jax.tuning.criteria import CRITERIA, Criterion
 from sgm_jax.tuning.folds import TRANSFORMS
 
 Penalties = float | Sequence[float] | np.ndarray | None
@@ -49,7 +49,7 @@ class Settings:
     offset: float | None = None
     criterion: str = "loss"
     gamma: float = 0.5
-    standardize: bool = True
+    standardize: bool | Sequence[float] = True
     transform: str | None = None
     robust: bool = True
     repair: bool = True
@@ -80,6 +80,11 @@ class Settings:
                 _require_size(f"the penalty {name}", lams.min())
                 _require_size(f"the penalty {name}", lams.max())
                 object.__setattr__(self, name, lams.tolist())
+        if np.ndim(self.standardize):
+            deviations = np.asarray(self.standardize, float)
+            if deviations.ndim > 1 or not np.all((deviations > 0) & (deviations < np.inf)):
+                raise ValueError("standardize must be True, False or a deviation for each column")
+            object.__setattr__(self, "standardize", deviations.tolist())
 
         if self.estimator.pilot is None:
             for name in ("lam0", "pilot_ridge", "power", "offset"):
@@ -87,14 +92,18 @@ class Settings:
                     raise ValueError(f"{self.method} has one stage, with penalty lam1; drop {name}")
         if self.transform is not None and not self.standardize:
             raise ValueError("a transform has no units to keep; drop standardize=False")
-        if self.criterion == "stars" and len(self.estimator.variants) > 1:
+        if not self.rule.ranks_fits and len(self.estimator.variants) > 1:
             raise ValueError(
-                f"{self.method} compares fits by their score, which stars does not give"
+                f"{self.method} compares fits by their score, which {self.criterion} does not give"
             )
 
     @property
     def estimator(self) -> Method:
         return METHODS[self.method]
+
+    @property
+    def rule(self) -> Criterion:
+        return CRITERIA[self.criterion]
 
     def _chooses(self, lams: Penalties) -> bool:
         return lams is None or np.atleast_1d(lams).shape[-1] > 1

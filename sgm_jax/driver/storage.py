@@ -16,10 +16,10 @@ from sgm_jax.driver.member import Member, Triplets
 from sgm_jax.driver.settings import Settings
 from sgm_jax.tuning.criteria import Curve
 
-FORMAT, VERSION = "sgm_jax.fit", 1
+FORMAT, VERSION = "sgm_jax.fit", 2
 # The fields of a member that are groups of arrays, and those that are one array.
 GROUPS: dict[str, Any] = {"estimate": Triplets, "pilot": Triplets, "curve0": Curve, "curve1": Curve}
-ARRAYS = ("location", "scale", "correlation", "stretch")
+ARRAYS = ("location", "scale", "correlation", "stretch", "deviations")
 
 
 class Contents(NamedTuple):
@@ -65,6 +65,8 @@ def _member(archive: Any, number: int, fields: dict[str, Any]) -> Member:
         if f"{number}/{name}/{kind._fields[0]}" in archive:
             fields[name] = kind(*(archive[f"{number}/{name}/{part}"] for part in kind._fields))
     fields |= {name: archive.get(f"{number}/{name}") for name in ARRAYS}
+    # Version 1 counted every row in full.
+    fields.setdefault("effective_n", fields["n"])
     return Member(**fields)._replace(notes=tuple(fields["notes"]))
 
 
@@ -75,10 +77,10 @@ def read(path: str | PathLike[str]) -> Contents:
             np.lib.npyio.NpzFile(file, allow_pickle=False) as archive,
         ):
             header = json.loads(archive["header"].tobytes())
-            if (header["format"], header["version"]) != (FORMAT, VERSION):
+            if header["format"] != FORMAT or header["version"] not in range(1, VERSION + 1):
                 raise ValueError(
                     f"it is {header['format']} version {header['version']}, and this release "
-                    f"reads {FORMAT} version {VERSION}"
+                    f"reads {FORMAT} up to version {VERSION}"
                 )
             members = [_member(archive, *each) for each in enumerate(header["members"])]
             names = [tuple(name) if isinstance(name, list) else name for name in header["names"]]

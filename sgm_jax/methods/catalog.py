@@ -42,6 +42,7 @@ class Method(NamedTuple):
         dtrace: Whether its last stage is (2.1), so that (3.1) repairs it.
         gathers: Whether a stage is of independent columns, which working sets can solve.
         weighted: Whether its penalty has weights, which a prior can change.
+        rescales: Whether a nearly determined column puts its penalty on the wrong scale.
         pools: Whether it ends with `pool_diagonal`.
         variants: What to choose among by held-out loss.
     """
@@ -53,6 +54,7 @@ class Method(NamedTuple):
     dtrace: bool = False
     gathers: bool = False
     weighted: bool = True
+    rescales: bool = True
     pools: bool = False
     variants: tuple[Variant, ...] = (Variant(None, (1.0,)),)
 
@@ -81,8 +83,8 @@ METHODS = {
             Variant(4.0, (0.0625, 0.5), chance_entries=100, offset=1e-30),
         ),
     ),
-    "glasso": Method(glasso_path),
-    "galasso": Method(glasso_path, glasso_pilot_path),
+    "glasso": Method(glasso_path, rescales=False),
+    "galasso": Method(glasso_path, glasso_pilot_path, rescales=False),
     "dtrace": Method(dtrace_path, ridge=True, dtrace=True),
     "clime": Method(clime_path, ridge=True, weighted=False),
     "neighborhood": _EITHER,

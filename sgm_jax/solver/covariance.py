@@ -49,6 +49,9 @@ class DenseCovariance(NamedTuple):
         identity = jnp.eye(len(self.matrix), dtype=self.matrix.dtype)
         return DenseCovariance(self.matrix + ridge * identity)
 
+    def rescaled(self, factor: Array) -> "DenseCovariance":
+        return DenseCovariance(self.matrix * (factor[:, None] * factor))
+
     def times(self, columns: Columns) -> Array:
         """The product with each listed column, one in each row."""
         return combine(self.matrix, columns)
@@ -87,6 +90,9 @@ class DataCovariance(NamedTuple):
 
     def plus(self, ridge: Array) -> "DataCovariance":
         return DataCovariance(self.factor, self.shift + ridge)
+
+    def rescaled(self, factor: Array) -> "DataCovariance":
+        return DataCovariance(self.factor * factor[:, None], self.shift * factor**2)
 
     def times(self, columns: Columns) -> Array:
         product = einsum("jn,in->ji", combine(self.factor, columns), self.factor)

@@ -14,7 +14,9 @@ from sgm_jax.solver.solution import Report, Status, flag, judge, largest
 # The step is 1 / (lipschitz * diagonal). The constant follows the curvature that the steps meet,
 # which on a sparse support is far below the top eigenvalue.
 FIRST_LIPSCHITZ = 1.5
-LIPSCHITZ_DECAY = 0.97
+# It decays by this share at each step. A step that is taken back costs the momentum, which an
+# ill-conditioned problem needs long to build, so each one slows the decay by the second factor.
+FIRST_DECAY, SLOWING = 0.03, 0.6
 LIPSCHITZ_BACKOFF = 1.2
 # With full momentum, a quadratic is stable while curvature / lipschitz stays below 4 / 3.
 STABLE_CURVATURE = 1.3
@@ -24,6 +26,9 @@ STEPS_PER_RUN = 500
 RUN_MARGIN = 0.9
 # The residual that rounding alone can leave, in units of the largest term of the gradient.
 ROUNDING_ULPS = 4
+# Under a common factor the steps are this many times shorter than the diagonal alone allows, and
+# rounding swallows them that much sooner. A whole run without progress shows that.
+STALL_REACH = 100
 # A solution so large that rounding hides this residual is taken to be running away.
 RUNAWAY_FLOOR = 1e-2
 
@@ -49,6 +54,7 @@ class _Run(NamedTuple):
     curved_move: Array
     momentum: Array
     lipschitz: Array
+    decay: Array
 
 
 def _step(problem: Lasso, metric: Array, run: _Run) -> _Run:
@@ -80,9 +86,10 @@ def _step(problem: Lasso, metric: Array, run: _Run) -> _Run:
         momentum=(safe & onward).astype(move.dtype),
         lipschitz=jnp.where(
             safe,
-            jnp.maximum(LIPSCHITZ_DECAY * run.lipschitz, curvature),
+            jnp.maximum((1 - run.decay) * run.lipschitz, curvature),
             LIPSCHITZ_BACKOFF * curvature,
         ),
+        decay=jnp.where(safe, run.decay, SLOWING * run.decay),
     )
 
 
@@ -107,7 +114,7 @@ def descend(
         return run, state[1] + steps_per_check
 
     still, rest = jnp.zeros_like(x), jnp.zeros_like(problem.hessian.inner(x, x))
-    start = _Run(x, gradient, still, still, rest, rest + FIRST_LIPSCHITZ)
+    start = _Run(x, gradient, still, still, rest, rest + FIRST_LIPSCHITZ, rest + FIRST_DECAY)
     run, steps = lax.while_loop(unfinished, advance, (start, jnp.int32(0)))
     return run.x, steps
 
@@ -126,6 +133,13 @@ def verdict(residual: Array, floor: Array, tol: Array, steps: Array) -> Report:
     stalled = (residual > tol) & (residual <= floor)
     report = report._replace(status=jnp.where(stalled, Status.ROUNDING.value, report.status))
     return flag(report, floor > RUNAWAY_FLOOR, Status.DIVERGED)
+
+
+def reachable(floor: Array, residual: Array, before: Report, steps: Array) -> Array:
+    """The rounding floor, or the residual at which a run of `steps` has stalled near it."""
+    stalled = (steps >= STEPS_PER_RUN) & (residual > before.residual / 2)
+    near = residual < jnp.minimum(STALL_REACH * floor, RUNAWAY_FLOOR)
+    return jnp.where(stalled & near, jnp.maximum(residual, floor), floor)
 
 
 def can_improve(report: Report, max_steps: int) -> Array:
@@ -147,7 +161,7 @@ def minimise(
         x, steps = descend(problem, x, gradient, jnp.maximum(tol, floor), max_steps - report.steps)
         gradient = problem.gradient(x)
         residual = largest(violation(x, gradient, problem.penalty))
-        floor = rounding_floor(problem.hessian.diagonal * x)
+        floor = reachable(rounding_floor(problem.hessian.diagonal * x), residual, report, steps)
         return (
             x,
             gradient,

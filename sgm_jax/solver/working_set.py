@@ -14,7 +14,7 @@ from jax import Array, lax
 from sgm_jax.solver.candidates import BUCKETS, strongest
 from sgm_jax.solver.column_lassos import ColumnLassos
 from sgm_jax.solver.columns import Columns, pick, put, take
-from sgm_jax.solver.fista import can_improve, descend, rounding_floor, unstarted, verdict
+from sgm_jax.solver.fista import can_improve, descend, reachable, rounding_floor, unstarted, verdict
 from sgm_jax.solver.penalty import violation, weigh
 from sgm_jax.solver.solution import Report, Status, flag, largest
 from sgm_jax.solver.tiles import product_size, tiers, tile_size, update_tiles
@@ -128,6 +128,7 @@ def minimise_columns(
 
         residual = largest(state.residual)
         floor = rounding_floor(state.columns.value * pick(variances, state.columns.index))
+        floor = reachable(floor, residual, report, jnp.max(state.steps))
         report = verdict(residual, floor, tol, report.steps + jnp.maximum(jnp.max(state.steps), 1))
         full = (state.size == widest) & jnp.any(state.pull > lam, axis=1)
         return state, floor, flag(report, jnp.any(full), Status.TOO_NARROW)

@@ -37,13 +37,7 @@ def _means(rows: Floats, codes: Codes) -> Floats:
     return np.asarray(members @ np.where(seen, rows, 0) / np.maximum(members @ seen, 1))
 
 
-def centre_within(rows: Any, labels: Any) -> Floats:
-    """Subtract from each row the mean of its class. A missing cell stays missing."""
-    rows, codes = np.asarray(rows, float), pd.Series(labels).factorize()[0]
-    if len(unknown := np.flatnonzero(codes < 0)):
-        raise ValueError(
-            f"rows {listed(unknown)} (from 0) have no class to be centred in; label or remove them"
-        )
+def _centre_within(rows: Floats, codes: Codes) -> Floats:
     return np.asarray(rows - _means(rows, codes)[codes])
 
 
@@ -78,7 +72,7 @@ class _Split(NamedTuple):
     codes: list[Codes]
 
     def pooled(self, part: int) -> Floats:
-        centred = centre_within(self.rows[part], self.codes[part])
+        centred = _centre_within(self.rows[part], self.codes[part])
         return centred.T @ centred / (len(centred) - self.codes[part].max() - 1)
 
 
@@ -88,7 +82,7 @@ def _split(rows: Floats, codes: Codes, screen: int, rng: np.random.Generator) ->
         own = rng.permutation(np.flatnonzero(codes == code))
         part[own] = np.minimum(np.arange(len(own)) // (len(own) // 3), 2)
     known = rows[part < 2]
-    within = np.sum(centre_within(known, codes[part < 2]) ** 2, axis=0)
+    within = np.sum(_centre_within(known, codes[part < 2]) ** 2, axis=0)
     total = len(known) * known.var(axis=0)
     # This ratio orders the columns as the F test does, and for two classes as the t test does.
     ratio = np.divide(total, within, out=np.zeros_like(total), where=within > 0)

@@ -40,7 +40,8 @@ def _draw(
     covariances = covariances.astype(float)
     scale = jnp.sqrt(jnp.diagonal(covariances[0])) if standardize else jnp.ones(p)
     train, held_out = map(DenseCovariance, covariances[:, None] / (scale[:, None] * scale))
-    return Sample(train, held_out, jnp.full(1, n, float), jnp.ones(1), scale), truth.astype(float)
+    rows = jnp.full(1, n, float)
+    return Sample(train, held_out, rows, rows, jnp.ones(1), scale), truth.astype(float)
 
 
 def _checked(matrix: Any) -> Floats:

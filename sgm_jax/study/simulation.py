@@ -64,7 +64,7 @@ def _trials(
 ) -> list[_Trial]:
     chunk, truth = draws.chunk(settings, plan, members, wanted)
     outcome = chunk.solve()
-    estimate = outcome.precision, chunk.sample.scale
+    estimate = outcome.precision, outcome.sample.scale
     measures = devices.fetch(devices.apply(plan, _measure, wanted, *estimate, truth))
     rows = np.column_stack(measures)[wanted].tolist()
     # A generator's matrix that was refused is NaN, and so are its risks.

@@ -1,17 +1,29 @@
-"""How a penalty is scored, and which one is chosen."""
+"""The criteria: how each scores a penalty, where it seeks a better one, and which it chooses."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Literal, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 
 from sgm_jax.methods.losses import gaussian_loss
+from sgm_jax.tuning.ladder import LATTICE, LONG_STEP, SHORT_STEP, snap
 
-CRITERIA = ("loss", "one-se", "ebic", "stars")
-# The walk ends when the loss has risen from its least by this share of its size. Once the loss has
+# A held-out loss has passed its minimum when it has risen by this share of its size. Once it has
 # also fallen by that much, the curve is known not to be flat, and a slight rise is enough.
 CLEAR_RISE, SLIGHT_RISE = 1e-2, 3e-4
+# A rise of this share of the loss, from the best penalty to the next, is too sharp for a parabola.
+SHARP_RISE = 0.05
+# A gap is halved if the loss could dip by this share in it. A smooth one dips a third as far.
+LOSS_MARGIN = 0.01
+# A curve that has not improved over this many halvings of the penalty has levelled off.
+PATIENCE = 5.0
+# The EBIC often rises before it falls, while new edges are charged for but still shrunk to nothing.
+# Below the noise level that rise stayed under the charge for 0.35 p edges in 720 random models.
+EBIC_RISE = 0.5
+# The EBIC is searched to this share of n p, in steps down to this many octaves.
+EBIC_MARGIN, FINEST_STEP = 5e-4, 1 / 32
 STARS_THRESHOLD = 0.1
 # A column's loss reaches this size when the others explain nine tenths of its variance.
 LOSS_CAP = 5.0
@@ -35,6 +47,56 @@ class Curve(NamedTuple):
     converged: Array
 
 
+class Evidence(NamedTuple):
+    """What a criterion knows of a stage, whatever the penalty.
+
+    Attributes:
+        cov: The covariance of all rows, if it is formed.
+        share: Each fold's share of the held-out rows.
+        n: The effective number of rows.
+        noise: About the penalty below which noise makes edges. Above it, a score may yet fall.
+    """
+
+    cov: Array | None
+    share: Array
+    n: Array
+    p: int
+    gamma: Array
+    noise: Array
+
+
+class Criterion(NamedTuple):
+    """A way to choose a penalty.
+
+    Attributes:
+        rows: What it needs of the rows: "folds" that hold some out, "subsamples", or "all" at once.
+            With folds it scores their losses, and otherwise their estimates.
+        score: From those, to the score, its standard error and each fold's loss.
+        choose: The place of the chosen penalty on a curve.
+        passed: Whether no penalty below the one at a given place is worth trying.
+        refine: A penalty worth trying once the grid has ended, or NaN. Its last argument says
+            whether it is asked for the first time.
+        step: That of its grid, in octaves.
+        refinements: The most penalties to try after the grid.
+        slack: While it searches, a solve stops at this share of the noise in the gradient.
+        ranks_fits: Whether its scores can be compared between ridges or variants of a method.
+    """
+
+    rows: Literal["folds", "subsamples", "all"]
+    score: Callable[[Array, Evidence], tuple[Array, Array, Array]]
+    choose: Callable[[Curve], Array]
+    passed: Callable[[Curve, Array, Evidence], Array]
+    refine: Callable[[Curve, Evidence, Array], Array]
+    step: float
+    refinements: int
+    slack: float = 0.05
+    ranks_fits: bool = True
+
+
+def _edge_charge(n: Array, p: int, gamma: Array | float) -> Array:
+    return jnp.log(n) + 4 * gamma * math.log(p)
+
+
 def ebic(precision: Array, cov: Array, n: Array, gamma: Array | float = 0.5) -> Array:
     """The extended BIC of Foygel and Drton (2010). It is infinite for an indefinite estimate.
 
@@ -45,14 +107,7 @@ def ebic(precision: Array, cov: Array, n: Array, gamma: Array | float = 0.5) -> 
     """
     loss = gaussian_loss(precision, cov)
     edges = jnp.sum(jnp.triu(precision, 1) != 0, dtype=loss.dtype)
-    return n * loss + edges * (jnp.log(n) + 4 * gamma * math.log(len(cov)))
-
-
-def instability(precisions: Array) -> Array:
-    """StARS: the mean over pairs of 4 f (1 - f), for f the share of subsamples with the edge."""
-    p = precisions.shape[-1]
-    frequency = jnp.mean(precisions != 0, axis=0, dtype=precisions.dtype)
-    return jnp.sum(jnp.triu(4 * frequency * (1 - frequency), 1)) / max(p * (p - 1) / 2, 1)
+    return n * loss + edges * _edge_charge(n, len(cov), gamma)
 
 
 def temper(losses: Array, variances: Array, cap: Array) -> Array:
@@ -67,49 +122,187 @@ def temper(losses: Array, variances: Array, cap: Array) -> Array:
     return jnp.sum(jnp.where(depth > 1, losses * (1 + jnp.log(depth)) / depth, bounded))
 
 
-def pool(losses: Array, share: Array) -> tuple[Array, Array, Array]:
-    """The mean loss over the folds that have held-out rows, its standard error, and the losses."""
-    scored = share > 0
+def _mean_loss(losses: Array, known: Evidence) -> tuple[Array, Array, Array]:
+    share, scored = known.share, known.share > 0
     mean = jnp.sum(jnp.where(scored, share * losses, 0))
     variance = jnp.sum(jnp.where(scored, share * (losses - mean) ** 2, 0))
     error = jnp.sqrt(variance / jnp.maximum(jnp.sum(scored, dtype=mean.dtype) - 1, 1))
     # The last fold may have no rows to score on, but it must not be indefinite.
-    return (
-        jnp.where(jnp.isposinf(losses[-1]), jnp.inf, mean),
-        error,
-        jnp.where(scored, losses, jnp.nan),
-    )
+    mean = jnp.where(jnp.isposinf(losses[-1]), jnp.inf, mean)
+    return mean, error, jnp.where(scored, losses, jnp.nan)
+
+
+def _without_folds(score: Array, known: Evidence) -> tuple[Array, Array, Array]:
+    return score, jnp.zeros_like(score), jnp.full_like(known.share, jnp.nan)
+
+
+def _ebic_score(estimates: Array, known: Evidence) -> tuple[Array, Array, Array]:
+    assert known.cov is not None
+    return _without_folds(ebic(estimates[-1], known.cov, known.n, known.gamma), known)
+
+
+def _instability(estimates: Array, known: Evidence) -> tuple[Array, Array, Array]:
+    """The mean over pairs of 4 f (1 - f), for f the share of the subsamples that have the edge."""
+    frequency = jnp.mean(estimates[:-1] != 0, axis=0, dtype=estimates.dtype)
+    total = jnp.sum(jnp.triu(4 * frequency * (1 - frequency), 1))
+    return _without_folds(total / max(known.p * (known.p - 1) / 2, 1), known)
 
 
 def _scores(curve: Curve) -> Array:
     return jnp.where(jnp.isnan(curve.score), jnp.inf, curve.score)
 
 
-def choose(criterion: str, curve: Curve) -> Array:
-    """The place of the chosen penalty. Among equals it is the first, which has the fewest edges."""
-    scores = _scores(curve)
-    least = jnp.argmin(scores)
-    if criterion == "one-se":
-        return jnp.argmax(jnp.where(scores <= scores[least] + curve.error[least], curve.lam, -1))
-    if criterion == "stars":
-        return jnp.maximum(jnp.argmax(jnp.append(scores > STARS_THRESHOLD, True)) - 1, 0)
-    return least
+def _least(curve: Curve) -> Array:
+    """Among equal scores it is the first, which has the fewest edges."""
+    return jnp.argmin(_scores(curve))
 
 
-def has_turned(criterion: str, curve: Curve, last: Array, guide: Array) -> Array:
-    """Whether smaller penalties than the one at `last` are no longer worth trying.
+def _within_one_error(curve: Curve) -> Array:
+    scores, least = _scores(curve), _least(curve)
+    return jnp.argmax(jnp.where(scores <= scores[least] + curve.error[least], curve.lam, -1))
 
-    Above `guide`, strong edges may have come in and weaker true ones not yet.
-    """
-    scores = _scores(curve)
-    if criterion == "stars":
-        return scores[last] > STARS_THRESHOLD
-    least = jnp.min(scores)
-    first = scores[jnp.argmax(jnp.isfinite(scores))]
-    size = jnp.maximum(jnp.abs(least), jnp.abs(first))
-    # The EBIC jumps with each edge, so a slight rise means nothing.
-    steep = (first - least > CLEAR_RISE * size) & (curve.lam[last] <= guide) & (criterion != "ebic")
-    risen = scores[last] - least > jnp.where(steep, SLIGHT_RISE, CLEAR_RISE) * size
+
+def _last_stable(curve: Curve) -> Array:
+    unstable = jnp.max(jnp.where(curve.score > STARS_THRESHOLD, curve.lam, -1))
+    return jnp.argmin(jnp.where(curve.lam > unstable, curve.lam, jnp.inf))
+
+
+def _has_risen(curve: Curve, last: Array, known: Evidence, rise: Array) -> Array:
+    scores, least, lam = _scores(curve), _least(curve), curve.lam[last]
+    level = lam < jnp.minimum(curve.lam[least], known.noise) * 2**-PATIENCE
+    risen = (lam <= known.noise) & (scores[last] - scores[least] > rise)
     # One indefinite estimate may be followed by better ones.
-    twice = jnp.isinf(scores[jnp.maximum(last - 1, 0)]) & jnp.isfinite(least)
-    return jnp.where(jnp.isinf(scores[last]), twice, risen)
+    twice = jnp.isinf(scores[jnp.maximum(last - 1, 0)]) & jnp.isfinite(scores[least])
+    return jnp.where(jnp.isinf(scores[last]), twice, risen | level)
+
+
+def _loss_has_risen(curve: Curve, last: Array, known: Evidence) -> Array:
+    scores = _scores(curve)
+    least, first = jnp.min(scores), scores[jnp.argmax(jnp.isfinite(scores))]
+    size = jnp.maximum(jnp.abs(least), jnp.abs(first))
+    rise = jnp.where(first - least > CLEAR_RISE * size, SLIGHT_RISE, CLEAR_RISE)
+    return _has_risen(curve, last, known, rise * size)
+
+
+def _ebic_has_risen(curve: Curve, last: Array, known: Evidence) -> Array:
+    rise = EBIC_RISE * known.p * _edge_charge(known.n, known.p, known.gamma)
+    return _has_risen(curve, last, known, rise)
+
+
+def _is_unstable(curve: Curve, last: Array, known: Evidence) -> Array:
+    return _scores(curve)[last] > STARS_THRESHOLD
+
+
+def _neighbours(curve: Curve, place: Array) -> tuple[Array, Array]:
+    """The octaves to the next penalty above a place and below it, or inf; and their scores."""
+    octaves = jnp.log2(curve.lam / curve.lam[place])
+    sides = jnp.stack([octaves, -octaves])
+    # A compiled x / x need not be exactly 1.
+    distance = jnp.where(sides > FINEST_STEP / 2, sides, jnp.inf)
+    return jnp.min(distance, axis=1), curve.score[jnp.argmin(distance, axis=1)]
+
+
+def _moved(lam: Array, octaves: Array) -> Array:
+    return jnp.where(jnp.isfinite(octaves) & (octaves != 0), lam * jnp.exp2(octaves), jnp.nan)
+
+
+def _gaps(curve: Curve) -> tuple[Array, Array, Array]:
+    """For each place: those of the next penalty above and below, and the octaves to the latter.
+
+    A place at an end of the curve is its own neighbour there.
+    """
+    below, own = curve.lam[:, None] > curve.lam, jnp.arange(len(curve.lam))
+    following = jnp.where(below.any(1), jnp.argmax(jnp.where(below, curve.lam, -1), 1), own)
+    previous = jnp.where(below.any(0), jnp.argmin(jnp.where(below.T, curve.lam, jnp.inf), 1), own)
+    return previous, following, jnp.log2(curve.lam / curve.lam[following])
+
+
+def _possible_gains(curve: Curve) -> Array:
+    """How far a convex loss could dip below its best, in the gap above that and in the one below.
+
+    It stays above the lines through the two gaps on either side of the one in question.
+    """
+    (previous, following, width), least = _gaps(curve), _least(curve)
+    slope = (curve.score[following] - curve.score) / width
+    gap = jnp.stack([previous[least], least])
+    falling = jnp.where(previous[gap] == gap, -jnp.inf, slope[previous[gap]])
+    rising = jnp.nan_to_num(slope[following[gap]], nan=jnp.inf)
+    # The two lines meet this share of the way across the gap.
+    share = jnp.nan_to_num((rising - slope[gap]) / (rising - falling), nan=1).clip(0, 1)
+    by_falling = curve.score[gap] + falling * share * width[gap]
+    by_rising = curve.score[following[gap]] - rising * width[gap]
+    lowest = jnp.where(jnp.isfinite(falling), by_falling, by_rising)
+    return jnp.where(width[gap] > 1.5 / LATTICE, curve.score[least] - lowest, 0)
+
+
+def _towards_least_loss(curve: Curve, known: Evidence, first: Array) -> Array:
+    """The vertex of the parabola through the best penalty and its neighbours; then halved gaps.
+
+    When p > n the loss falls steadily and then rises sharply, which a parabola misreads.
+    """
+    place = _least(curve)
+    (up, down), scores = _neighbours(curve, place)
+    above, below = scores - curve.score[place]
+    vertex = snap((below * up**2 - above * down**2) / (2 * (above * down + below * up)))
+    size = jnp.abs(curve.score[place])
+    sharp = (below > SHARP_RISE * size) & (vertex >= 0)
+    gains = jnp.nan_to_num(_possible_gains(curve))
+    halfway = jnp.where(gains[0] > gains[1], snap(up / 2), -snap(down / 2))
+    worth = jnp.max(gains) > jnp.where(sharp, 0, LOSS_MARGIN * size)
+    use_vertex = first & ~sharp & jnp.isfinite(vertex) & (vertex != 0)
+    return _moved(curve.lam[place], jnp.where(use_vertex, vertex, jnp.where(worth, halfway, 0)))
+
+
+def _where_much_could_be_gained(curve: Curve, known: Evidence, first: Array) -> Array:
+    return _towards_least_loss(curve, known, jnp.array(False))
+
+
+def _most_promising_gap(curve: Curve, known: Evidence, first: Array) -> Array:
+    """The middle of the gap between two penalties in which the EBIC could dip lowest.
+
+    The EBIC jumps up with each edge and falls between them, so it wanders like a random walk with
+    about p steps to an octave, each of the size of an edge's charge.
+    """
+    scores, (_, following, width) = _scores(curve), _gaps(curve)
+    dip = _edge_charge(known.n, known.p, known.gamma) * jnp.sqrt(known.p * width) / 2
+    hope = jnp.minimum(scores, scores[following]) - dip
+    hope = jnp.where(width > 1.5 * FINEST_STEP, hope, jnp.inf)
+    gap = jnp.argmin(hope)
+    worth = hope[gap] < jnp.min(scores) - EBIC_MARGIN * known.n * known.p
+    return _moved(curve.lam[gap], jnp.where(worth, -width[gap] / 2, 0))
+
+
+def _towards_one_error(curve: Curve, known: Evidence, first: Array) -> Array:
+    place = _within_one_error(curve)
+    return _moved(curve.lam[place], _neighbours(curve, place)[0][0] / 2)
+
+
+def _towards_instability(curve: Curve, known: Evidence, first: Array) -> Array:
+    place = _last_stable(curve)
+    return _moved(curve.lam[place], -_neighbours(curve, place)[0][1] / 2)
+
+
+CRITERIA = {
+    "loss": Criterion(
+        "folds", _mean_loss, _least, _loss_has_risen, _towards_least_loss, LONG_STEP, 4
+    ),
+    "one-se": Criterion(
+        "folds", _mean_loss, _within_one_error, _loss_has_risen, _towards_one_error, SHORT_STEP, 2
+    ),
+    "ebic": Criterion(
+        "all", _ebic_score, _least, _ebic_has_risen, _most_promising_gap, 2 * SHORT_STEP, 20, 0.002
+    ),
+    "stars": Criterion(
+        "subsamples",
+        _instability,
+        _last_stable,
+        _is_unstable,
+        _towards_instability,
+        2 * SHORT_STEP,
+        3,
+        ranks_fits=False,
+    ),
+}
+# A pilot's penalty matters little to the risk, but any change in it changes some edges. So it keeps
+# to its grid where it can, and is solved closely enough that all solvers choose the same point.
+PILOT_LOSS = CRITERIA["loss"]._replace(refine=_where_much_could_be_gained, slack=0.025)

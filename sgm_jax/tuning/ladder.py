@@ -51,14 +51,15 @@ def cut_short(rungs: Array, chance_entries: Array, n: Array, p: int, ridge: Arra
     return jnp.where(rungs >= jnp.minimum(least, rungs[0]), rungs, jnp.nan)
 
 
-def even_ladder(top: Array, power: Array, step: float = LONG_STEP) -> Array:
+def even_ladder(top: Array, power: Array, step: float, least: Array | float = 0.0) -> Array:
     """Equal steps, for a second stage. Weights to a power stretch its path by about that power.
 
-    At power 0 it is a first stage, which needs the short step.
+    At power 0 it is a first stage, which needs the short step. No penalty is below `least`.
     """
     stretch = (1 + power) / 2
     octaves = jnp.minimum(step * stretch, SHORT_STEP + power)
     octaves = jnp.maximum(snap(octaves), 1 / LATTICE)
     # A low power takes shorter steps, so it needs more of them.
     rungs = jnp.arange(round(2 * RUNGS * LONG_STEP / step), dtype=top.dtype)
-    return _penalties(top, rungs * octaves, -jnp.log2(DEPTH) * stretch)
+    deepest = jnp.minimum(-jnp.log2(DEPTH) * stretch, jnp.log2(top / least))
+    return _penalties(top, rungs * octaves, deepest)

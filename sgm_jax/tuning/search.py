@@ -14,13 +14,9 @@ from jax import Array, lax
 from sgm_jax.solver.fista import unstarted
 from sgm_jax.solver.solution import Report, Status
 from sgm_jax.solver.trees import either
-from sgm_jax.tuning.criteria import Curve, choose, has_turned
-from sgm_jax.tuning.ladder import LATTICE, snap
+from sgm_jax.tuning.criteria import Criterion, Curve, Evidence
 
 WALK, REFINE, POLISH, DONE = range(4)
-MOST_REFINEMENTS = 4
-# A rise of this share of the loss, from the best rung to the next, is a cliff.
-CLIFF = 0.05
 
 
 class Tuned(NamedTuple):
@@ -35,29 +31,10 @@ class Tuned(NamedTuple):
 class _Search(NamedTuple):
     phase: Array
     place: Array
+    refined: Array
     current: Any
     best: Any
     tuned: Tuned
-
-
-def _between(curve: Curve, place: Array, first: Array) -> Array:
-    """A penalty worth trying between the best so far and its neighbours, or NaN.
-
-    The first is the least point of the parabola through the three. When p > n the loss falls
-    steadily and then rises like a cliff, which a parabola misreads: then halve the way to it.
-    """
-    octaves = jnp.log2(curve.lam / curve.lam[place])
-    sides = jnp.stack([octaves, -octaves])
-    # A compiled x / x need not be exactly 1.
-    distance = jnp.where(sides > 0.5 / LATTICE, sides, jnp.inf)
-    up, down = jnp.min(distance, axis=1)
-    above, below = curve.score[jnp.argmin(distance, axis=1)] - curve.score[place]
-    vertex = (below * up**2 - above * down**2) / (2 * (above * down + below * up))
-    vertex = jnp.where(first, snap(vertex), 0)
-    cliff = (below > CLIFF * jnp.abs(curve.score[place])) & ~(vertex < 0) & jnp.isfinite(up + down)
-    halfway = jnp.where(down > 1.5 / LATTICE, -snap(down / 2), 0)
-    move = jnp.where(cliff, halfway, vertex)
-    return jnp.where(move != 0, curve.lam[place] * jnp.exp2(move), jnp.nan)
 
 
 def search(
@@ -65,9 +42,8 @@ def search(
     score: Callable[[Any], tuple[Array, Array, Array]],
     start: Any,
     ladder: Array,
-    guide: Array,
-    folds: int,
-    criterion: str,
+    criterion: Criterion,
+    known: Evidence,
     exhaustive: bool,
 ) -> tuple[Any, Tuned]:
     """Choose a penalty, and return the solver's state at it.
@@ -76,12 +52,11 @@ def search(
         solve: From a state, a penalty and whether this is the last solve, to a state and a report.
         score: From a state to its score, that score's standard error, and each fold's loss.
         ladder: Falling penalties, which may end in NaN.
-        guide: About the penalty at which noise starts to make edges.
         exhaustive: Score every rung and nothing else.
     """
-    rungs = len(ladder)
-    places = rungs + MOST_REFINEMENTS
-    ladder = jnp.pad(ladder, (0, MOST_REFINEMENTS), constant_values=jnp.nan)
+    rungs, folds = len(ladder), len(known.share)
+    places = rungs + criterion.refinements
+    ladder = jnp.pad(ladder, (0, criterion.refinements), constant_values=jnp.nan)
 
     def turn(now: _Search) -> _Search:
         phase, place, lam = now.phase, now.place, now.tuned.lam
@@ -90,7 +65,7 @@ def search(
         value = jnp.where(report.status < Status.DIVERGED.value, value, jnp.inf)
         point = Curve(lam, value, error, losses, report.status <= Status.ROUNDING.value)
         curve = jax.tree.map(lambda seen, new: seen.at[place].set(new), now.tuned.curve, point)
-        chosen = choose(criterion, curve)
+        chosen = criterion.choose(curve)
         best = either(chosen == place, state, now.best)
 
         # A rung that outgrew its working set matters only if it might have been chosen.
@@ -98,24 +73,24 @@ def search(
         walk = (phase == WALK) & ~jnp.isnan(ladder[place + 1])
         vertex = jnp.full_like(lam, jnp.nan)
         if not exhaustive:
-            walk &= ~has_turned(criterion, curve, place, guide)
+            walk &= ~criterion.passed(curve, place, known)
             walk &= report.status != Status.TOO_NARROW.value
-            if criterion in ("loss", "ebic"):
-                vertex = _between(curve, chosen, phase == WALK)
-        refine = jnp.isfinite(vertex) & (place + 1 < places)
+            vertex = criterion.refine(curve, known, phase == WALK)
+        refine = jnp.isfinite(vertex) & (now.refined < criterion.refinements)
         done = (phase == POLISH) | narrow
         phase = jnp.select([done, walk, refine], [DONE, WALK, REFINE], POLISH).astype(jnp.int32)
         lam = jnp.select([done, walk, refine], [lam, ladder[place + 1], vertex], curve.lam[chosen])
         place = jnp.where(walk | refine, place + 1, chosen.astype(jnp.int32))
         report = report._replace(steps=now.tuned.report.steps + report.steps)
         current = either(walk | done, state, best)
-        return _Search(phase, place, current, best, Tuned(lam, value, curve, report))
+        refined = now.refined + (phase == REFINE).astype(jnp.int32)
+        return _Search(phase, place, refined, current, best, Tuned(lam, value, curve, report))
 
     unused = jnp.full(places, jnp.nan, ladder.dtype)
     losses = jnp.full((places, folds), jnp.nan, ladder.dtype)
     curve = Curve(unused, unused, unused, losses, jnp.zeros(places, bool))
     phase = jnp.int32(POLISH if rungs == 1 else WALK)
     tuned = Tuned(ladder[0], unused[0], curve, unstarted(ladder.dtype))
-    first = _Search(phase, jnp.int32(0), start, start, tuned)
+    first = _Search(phase, jnp.int32(0), jnp.int32(0), start, start, tuned)
     end = lax.while_loop(lambda now: now.phase != DONE, turn, first)
     return end.current, end.tuned

@@ -17,13 +17,10 @@ from sgm_jax.solver.fista import rounding_floor
 from sgm_jax.solver.pattern import blocks_needed
 from sgm_jax.solver.solution import Report, Status, flag
 from sgm_jax.tuning import ladder
-from sgm_jax.tuning.criteria import ebic, instability, pool, temper
+from sgm_jax.tuning.criteria import PILOT_LOSS, Criterion, Evidence, temper
 from sgm_jax.tuning.folds import Sample
 from sgm_jax.tuning.search import Tuned, search
 
-# While it searches, a solve stops at this share of sqrt(log p / n), the noise in the gradient.
-# A pilot's penalty matters less to the estimate than the last one does.
-PILOT_SLACK, FINAL_SLACK = 0.1, 0.05
 # This share of the tolerance is left for rounding, so that it holds when checked in float64.
 ROUNDING_SHARE = 0.25
 
@@ -32,10 +29,11 @@ class Spec(NamedTuple):
     """What a stage is compiled for. `vectorise` solves the folds together, not in turn."""
 
     method: Method
-    criterion: str
+    criterion: Criterion
     layout: Layout
     max_steps: int
     vectorise: bool
+    standardize: bool
 
 
 class Knobs(NamedTuple):
@@ -45,6 +43,7 @@ class Knobs(NamedTuple):
         lam0, lam1: Falling penalties to score, or None to search.
         offset: The paper's u, or NaN for (np)^-2.
         chance_entries: That of `ladder.cut_short`.
+        evidence: 0 if a search must keep to the empty graph.
         gamma, cap: Those of `ebic` and of `temper`.
     """
 
@@ -56,6 +55,7 @@ class Knobs(NamedTuple):
     gamma: Array
     cap: Array
     tol: Array
+    evidence: Array
     lam0: Array | None
     lam1: Array | None
 
@@ -73,7 +73,8 @@ class Estimate(NamedTuple):
 
     Attributes:
         status: The worse of the stages'.
-        shrinkage: About what share of the typical column the ridge took away.
+        neighbours: The number of variables that share each column's size about equally.
+        diagonal: The estimate's or the pilot's, whichever is less shrunk.
     """
 
     precision: Matrix
@@ -82,7 +83,8 @@ class Estimate(NamedTuple):
     last: Tuned
     knobs: Knobs
     status: Array
-    shrinkage: Array
+    diagonal: Array
+    neighbours: Array
 
 
 def last_fold(folds: Any) -> Any:
@@ -130,6 +132,8 @@ def _tune(
 ) -> tuple[Any, Tuned]:
     """Search with solves as loose as `slack`. Without it, solve and score every rung in full."""
     folds, p = len(sample.n), len(sample.scale)
+    if slack is not None:
+        rungs = jnp.where((knobs.evidence > 0) | (jnp.arange(len(rungs)) == 0), rungs, jnp.nan)
     tight = jnp.full(folds, (1 - ROUNDING_SHARE) * knobs.tol)
     loose = jnp.maximum(tight, (slack or 0) * noise_level(sample.n, p))
 
@@ -148,23 +152,22 @@ def _tune(
         return states, Report(status, jnp.sum(reports.steps, dtype=jnp.int32), reports.residual[-1])
 
     variances = _over(spec, lambda train: train.variances, sample.train)
+    variances = jnp.ones_like(variances) if spec.standardize else variances
+    cov = last_fold(sample.train).matrix if spec.criterion.rows == "all" else None
+    known = Evidence(cov, sample.share, sample.effective_n[-1], p, knobs.gamma, guide)
 
     def loss(path: Path, state: Any, variances: Array) -> Array:
         losses = path.loss(state)
         return temper(losses, variances, knobs.cap) if spec.method.dtrace else jnp.sum(losses)
 
     def score(states: Any) -> tuple[Array, Array, Array]:
-        if spec.criterion in ("loss", "one-se"):
-            return pool(_over(spec, loss, paths, states, variances), sample.share)
+        if spec.criterion.rows == "folds":
+            return spec.criterion.score(_over(spec, loss, paths, states, variances), known)
         dense = _over(spec, lambda path, state: densify(path.estimate(state)), paths, states)
-        if spec.criterion == "stars":
-            value = instability(dense[:-1])
-        else:
-            value = ebic(dense[-1], last_fold(sample.train).matrix, sample.n[-1], knobs.gamma)
-        return value, jnp.zeros_like(value), jnp.full_like(sample.share, jnp.nan)
+        return spec.criterion.score(dense, known)
 
     start = _over(spec, lambda path: path.start(), paths)
-    return search(solve, score, start, rungs, guide, folds, spec.criterion, slack is None)
+    return search(solve, score, start, rungs, spec.criterion, known, slack is None)
 
 
 def _top(path: Path, knobs: Knobs) -> Array:
@@ -177,6 +180,13 @@ def _guard_rounding(tuned: Tuned, matrix: Matrix, knobs: Knobs) -> Tuned:
     return tuned._replace(report=flag(tuned.report, coarse, Status.ROUNDING))
 
 
+def _neighbours(matrix: Matrix) -> Array:
+    squares = (entries(matrix) / jnp.max(jnp.abs(entries(matrix)), axis=1, keepdims=True)) ** 2
+    off = ~jnp.eye(len(squares), dtype=bool) if isinstance(matrix, Array) else matrix.unit == 0
+    squares = jnp.where(off, squares, 0)
+    return jnp.sum(squares, axis=1) ** 2 / jnp.sum(squares**2, axis=1)
+
+
 def tune_pilot(spec: Spec, prior: Array | None, sample: Sample, knobs: Knobs) -> Pilot:
     build = spec.method.pilot
     assert build is not None
@@ -185,19 +195,18 @@ def tune_pilot(spec: Spec, prior: Array | None, sample: Sample, knobs: Knobs) ->
         lambda fold: build(build_fold(fold, knobs.pilot_ridge, prior), spec.layout),
         by_fold(sample),
     )
-    noise = noise_level(sample.n[-1], len(sample.scale))
+    n, p = sample.effective_n[-1], len(sample.scale)
+    noise = noise_level(n, p)
     rungs = knobs.lam0
-    if rungs is None and spec.criterion in ("ebic", "stars"):
+    if rungs is None and spec.criterion.rows != "folds":
         # These judge a graph, and a pilot is not one. Theorem 1 gives its penalty instead.
         rungs = ladder.PIVOT * noise[None]
-    slack = PILOT_SLACK if rungs is None else None
+    slack = PILOT_LOSS.slack if rungs is None else None
     if rungs is None:
-        rungs = ladder.pivot_ladder(_top(last_fold(paths), knobs), sample.n[-1], len(sample.scale))
-        rungs = ladder.cut_short(
-            rungs, knobs.chance_entries, sample.n[-1], len(sample.scale), knobs.pilot_ridge
-        )
+        rungs = ladder.pivot_ladder(_top(last_fold(paths), knobs), n, p)
+        rungs = ladder.cut_short(rungs, knobs.chance_entries, n, p, knobs.pilot_ridge)
     states, tuned = _tune(
-        paths, sample, knobs, spec._replace(criterion="loss"), rungs, noise, slack
+        paths, sample, knobs, spec._replace(criterion=PILOT_LOSS), rungs, noise, slack
     )
 
     pilots = _over(spec, lambda path, state: path.estimate(state), paths, states)
@@ -225,19 +234,28 @@ def tune_final(
     paths = final_paths(spec, prior, sample, knobs, pilot)
     path, whole = last_fold((paths, by_fold(sample)))
     own_pilot = None if pilot is None else last_fold(pilot.folds)
-    noise = noise_level(whole.n, len(sample.scale))
+    noise = noise_level(whole.effective_n, len(sample.scale))
     # A false edge has a gradient, and a pilot entry, of about the noise's size.
     guide = noise if pilot is None else noise ** (1 + knobs.power)
-    # Only a smooth curve can be read between rungs.
-    step = ladder.LONG_STEP if spec.criterion == "loss" else ladder.SHORT_STEP
+    step = spec.criterion.step
     if knobs.lam1 is not None:
         rungs = knobs.lam1
     elif pilot is None:
-        rungs = ladder.pivot_ladder(_top(path, knobs), whole.n, len(sample.scale), step)
+        rungs = ladder.pivot_ladder(_top(path, knobs), whole.effective_n, len(sample.scale), step)
     else:
-        rungs = ladder.even_ladder(_top(path, knobs), knobs.power, step)
+        # The paper's offset is meant to keep out the pairs that the pilot left out. Below this
+        # penalty it would not, and an empty pilot would lead to any graph at all.
+        least = default_offset(whole.n, len(sample.scale)) ** knobs.power
+        least = jnp.where(jnp.isnan(knobs.offset), least, 0)
+        rungs = ladder.even_ladder(_top(path, knobs), knobs.power, step, least)
     states, tuned = _tune(
-        paths, sample, knobs, spec, rungs, guide, FINAL_SLACK if knobs.lam1 is None else None
+        paths,
+        sample,
+        knobs,
+        spec,
+        rungs,
+        guide,
+        spec.criterion.slack if knobs.lam1 is None else None,
     )
 
     precision = path.estimate(last_fold(states))
@@ -256,6 +274,6 @@ def tune_final(
         last=tuned,
         knobs=knobs._replace(offset=offset),
         status=jnp.maximum(tuned.report.status, 0 if pilot is None else pilot.tuned.report.status),
-        # A ridge d turns a precision t into t / (1 + d t).
-        shrinkage=knobs.ridge * noise * jnp.mean(diagonal(precision)),
+        neighbours=_neighbours(precision if own_pilot is None else own_pilot),
+        diagonal=jnp.maximum(diagonal(precision), 0 if own_pilot is None else diagonal(own_pilot)),
     )

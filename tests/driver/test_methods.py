@@ -131,7 +131,6 @@ def test_one_standard_error_picks_the_sparsest_within_reach():
 def test_stars_stops_before_the_graph_is_unstable():
     result = fit(rows(), method="glasso", criterion="stars")
     curve = result.curve1
-    assert (
-        curve.score[-1] > 0.1 >= curve.score[:-1].max() and np.float32(result.lam1) == curve.lam[-2]
-    )
+    last = np.argmax(curve.score > 0.1) - 1
+    assert last > 0 and np.float32(result.lam1) == curve.lam[last] < 1.05 * curve.lam[last + 1]
     assert edge_counts(result.precision, chain(P))[0] == P - 1

@@ -49,12 +49,12 @@ def test_a_saved_fit_comes_back_whole(result, tmp_path):
 
 def test_other_files_and_later_versions_are_refused(tmp_path):
     (tmp_path / "text").write_text("not a fit")
-    header = json.dumps({"format": "sgm_jax.fit", "version": 2}).encode()
+    header = json.dumps({"format": "sgm_jax.fit", "version": 3}).encode()
     np.savez(tmp_path / "later.npz", header=np.frombuffer(header, np.uint8))
     np.savez(tmp_path / "pickle.npz", header=np.array([{}]))
     for name, cause in (
         ("text", "cannot be read"),
-        ("later.npz", "version 2"),
+        ("later.npz", "version 3"),
         ("pickle.npz", "pickle"),
     ):
         with pytest.raises(ValueError, match=cause):

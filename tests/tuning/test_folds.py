@@ -7,11 +7,16 @@ from oracles import rows
 from scipy.stats import norm
 
 from sgm_jax.data import splits
-from sgm_jax.tuning.folds import HELD_OUT, Recipe, from_rows
+from sgm_jax.data.dependence import independent
+from sgm_jax.tuning.folds import HELD_OUT, Recipe, Table, from_rows
 
 ROWS = np.exp(rows(n=60, p=5) / 2).round(1)
-ROLES = splits.contiguous(60, 3)
-prepare = jax.jit(from_rows, static_argnums=2)
+ROLES = splits.contiguous(independent(np.arange(60)), 3)
+
+
+def prepare(table, roles, recipe, design=None):
+    table = Table(table, roles, design, np.zeros(table.shape[1]), 1.0)
+    return jax.jit(from_rows, static_argnums=1)(table, recipe)
 
 
 def test_each_fold_is_standardised_by_its_own_training_rows():
@@ -43,7 +48,23 @@ def test_missing_cells_give_pairwise_correlations():
 
 
 def test_groups_stay_together_and_in_order():
-    roles = splits.contiguous(8, 2, list("zzaabzcc"))
+    roles = splits.contiguous(independent(splits.units_of(list("zzaabzcc"), 8)), 2)
     assert_array_equal(roles[0] == HELD_OUT, [1, 1, 1, 1, 0, 1, 0, 0])
     with pytest.raises(ValueError, match="holds out rows that it trains on"):
         splits.given(4, [([0, 1, 2], [2, 3])])
+
+
+def test_covariates_are_regressed_on_the_training_rows_alone():
+    design = np.column_stack([np.ones(60), np.random.default_rng(0).standard_normal((60, 2))])
+    sample = prepare(ROWS, ROLES, Recipe(robust=False), np.linalg.qr(design)[0])
+    residuals = ROWS - design @ np.linalg.lstsq(design[20:], ROWS[20:])[0]
+    assert_allclose(sample.train.matrix[0], np.corrcoef(residuals[20:].T), atol=1e-4)
+    scores = residuals[:20] / residuals[20:].std(axis=0, ddof=3)
+    leverage = np.sum((design[:20] @ np.linalg.pinv(design[20:])) ** 2)
+    assert_allclose(sample.held_out.matrix[0], scores.T @ scores / (20 + leverage), atol=2e-3)
+
+
+def test_a_pair_that_a_fold_never_shows_scores_as_uncorrelated():
+    holed = ROWS.copy()
+    holed[:10, 0] = holed[10:20, 1] = np.nan
+    assert prepare(holed, ROLES, Recipe(missing=True)).held_out.matrix[0, 0, 1] == 0

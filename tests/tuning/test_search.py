@@ -1,0 +1,65 @@
+"""The search alone, on scripted curves; and then beside a grid, on random models."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from bench.problems import random_table
+from bench.search import MARGINS, shortfall
+from sgm_jax.solver.solution import Report
+from sgm_jax.tuning.criteria import CRITERIA, Evidence
+from sgm_jax.tuning.search import search
+
+# The noise level lies 4 octaves below the top of the grid.
+KNOWN = Evidence(None, jnp.ones(1), n=100.0, p=20, gamma=0.5, noise=2.0**-4)
+
+
+def run(criterion, octaves, scores, error=0.0):
+    """The octaves below the top at which the search ends, and the number of penalties tried."""
+    rule = CRITERIA[criterion]
+
+    def solve(state, lam, final):
+        return -jnp.log2(lam), Report(jnp.int32(0), jnp.int32(1), jnp.float32(0))
+
+    def score(state):
+        value = jnp.interp(state, jnp.array(octaves, float), jnp.array(scores, float))
+        return jnp.where(value > 1e6, jnp.inf, value), jnp.float32(error), jnp.zeros(1)
+
+    grid = jnp.exp2(-rule.step * jnp.arange(80))
+    state, tuned = jax.jit(lambda: search(solve, score, jnp.float32(0), grid, rule, KNOWN, False))()
+    return float(state), int(np.isfinite(tuned.curve.lam).sum())
+
+
+@pytest.mark.parametrize(
+    ("criterion", "octaves", "scores", "best"),
+    [
+        ("ebic", [0, 1.5, 4.2, 6], [2000, 2700, 1700, 2500], 4.2),
+        ("ebic", [0, 4, 4.6, 5.3, 7], [2000, 1800, 1850, 1700, 2500], 5.3),
+        ("ebic", [0, 3.3, 3.5, 3.7, 4.1, 6], [2000, 1800, 1e9, 1750, 1700, 2500], 4.1),
+        ("loss", [0, 1.25, 3.75, 6], [-10, -9, -12, -8], 3.75),
+        ("loss", [0, 4.5, 5, 9], [-10, -15, 40, 900], 4.5),
+        ("loss", [0, 3.1, 5, 9], [-10, -20, -10, 0], 3.1),
+    ],
+    ids=["rises first", "two dips", "indefinite once", "a bump", "a sharp rise", "a kink"],
+)
+def test_it_finds_the_minimum_of_a_scripted_curve(criterion, octaves, scores, best):
+    assert run(criterion, octaves, scores)[0] == pytest.approx(best, abs=0.15)
+
+
+def test_it_leaves_a_curve_that_has_levelled_off():
+    end, tried = run("loss", [0, 5, 100], [-10, -12, -12])
+    assert end == pytest.approx(5, abs=0.7) and tried <= 12
+
+
+def test_thresholds_are_found_between_the_grid_points():
+    assert 2.3 - 0.07 <= run("stars", [0, 2.3, 3, 9], [0, 0.1, 0.3, 0.05])[0] <= 2.3
+    assert 3.1 <= run("one-se", [0, 3.1, 5, 9], [-10, -11, -12, -5], error=1.0)[0] <= 3.1 + 0.07
+
+
+@pytest.mark.parametrize("criterion", CRITERIA)
+@pytest.mark.filterwarnings("ignore::sgm_jax.DataWarning", "ignore::sgm_jax.ConvergenceWarning")
+def test_it_does_as_well_as_a_fine_grid(criterion):
+    tables = (random_table(seed) for seed in range(400))
+    gaps = [shortfall(table, "sgm", criterion) for table in tables if table.shape == (60, 12)]
+    assert len(gaps) > 15 and max(gaps) <= MARGINS[criterion]
