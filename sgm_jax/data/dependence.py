@@ -78,7 +78,8 @@ def copies(table: Floats) -> Labels:
 
 
 def _has_memory(scores: Floats) -> bool:
-    lagged = np.einsum("ij,ij->j", scores[1:], scores[:-1])
+    """Rows that alternate, as those of a paired design do, have none."""
+    lagged = np.maximum(np.einsum("ij,ij->j", scores[1:], scores[:-1]), 0)
     squares = np.einsum("ij,ij->j", scores, scores)
     level = max(SLIGHT_MEMORY, CHANCE_MEMORY / len(scores))
     return bool(np.sum(lagged**2) > level * np.sum(squares**2))

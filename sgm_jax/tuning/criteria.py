@@ -300,6 +300,7 @@ CRITERIA = {
         _towards_instability,
         2 * SHORT_STEP,
         3,
+        0.01,
         ranks_fits=False,
     ),
 }

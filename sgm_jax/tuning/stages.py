@@ -171,8 +171,8 @@ def _tune(
 
 
 def _top(path: Path, knobs: Knobs) -> Array:
-    # Exactly at the top, rounding could let an edge in.
-    return path.top() * (1 + knobs.tol)
+    # Exactly at the top, rounding could let an edge in. A lattice gives all solvers the same grid.
+    return jnp.exp2(jnp.ceil(64 * jnp.log2(path.top() * (1 + knobs.tol))) / 64)
 
 
 def _guard_rounding(tuned: Tuned, matrix: Matrix, knobs: Knobs) -> Tuned:

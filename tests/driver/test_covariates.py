@@ -59,12 +59,13 @@ def test_validation_rows_have_their_own_regression():
 
 
 def test_the_bootstrap_and_the_estimator_take_them(result):
+    plain = fit(rows(), lam0=result.lam0, lam1=result.lam1)
     frequency = bootstrap(TABLE, result, covariates=KNOWN, draws=4).frequency
     assert np.diag(frequency, 1).min() > 0.7
-    assert frequency.sum() < 1.3 * bootstrap(rows(), draws=4).frequency.sum()
+    assert frequency.sum() < 1.3 * bootstrap(rows(), plain, draws=4).frequency.sum()
     model = SimpleGraphMaker().fit(TABLE, covariates=KNOWN)
-    plain = SimpleGraphMaker().fit(rows()).score(rows())
-    assert model.score(TABLE, covariates=KNOWN) == pytest.approx(plain, rel=0.01)
+    score = SimpleGraphMaker().fit(rows()).score(rows())
+    assert model.score(TABLE, covariates=KNOWN) == pytest.approx(score, rel=0.01)
     for call in (lambda: bootstrap(TABLE, result), lambda: model.score(TABLE)):
         with pytest.raises(ValueError, match="the fit had covariates"):
             call()
