@@ -7,7 +7,8 @@ import jax
 from bench import problems
 from bench.timing import Report
 from sgm_jax import Compute, fit_covariance
-from sgm_jax.driver import devices
+from sgm_jax.runtime import devices
+from sgm_jax.solver.schedule import CPU
 from sgm_jax.study.models import SETTINGS
 
 # An H100: measured bandwidth, and the data sheet's float32 rate without tensor cores.
@@ -16,6 +17,7 @@ BYTES_PER_SECOND, FLOPS = 3e12, 67e12
 # 7 for the proximal move, 3 for the product, 4 for the inner products and 6 for the update.
 ARRAYS_PER_STEP = 20
 STEPS_PER_CHECK, REPLICATES = 8, 4
+SCHEDULE = CPU._replace(steps_per_check=STEPS_PER_CHECK)
 
 
 def main() -> None:
@@ -23,7 +25,7 @@ def main() -> None:
     for model, n, p in SETTINGS:
         cov, validation, _ = problems.replicates(model, n, p, REPLICATES)
         with (
-            mock.patch("sgm_jax.solver.fista.on_cpu", return_value=False),
+            mock.patch("sgm_jax.runtime.plan.for_platform", return_value=SCHEDULE),
             mock.patch.object(devices, "fetch", wraps=devices.fetch) as fetch,
             mock.patch.object(devices, "launch", wraps=devices.launch) as launch,
         ):

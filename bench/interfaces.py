@@ -23,7 +23,7 @@ import sgm_jax as ours
 from bench import peers, problems, tuned_cd
 from bench.timing import CORES, Report, Timing, describe_machine, once, python, timed
 from sgm_jax.driver.fit import FOLDS
-from sgm_jax.driver.plan import DENSE_UP_TO_ON_CPU
+from sgm_jax.solver.schedule import CPU
 from sgm_jax.study import graphs
 
 DRAWS = 16
@@ -90,7 +90,7 @@ def given_penalties(rows: np.ndarray, more: np.ndarray) -> Iterator[Case]:
     lam0, lam1, ridged = tuned.lam0, tuned.lam1, problems.ridged(cov, n)
     lams, widest = lam0 * np.geomspace(3, 1, 10), np.count_nonzero(tuned.pilot, axis=0).max()
     # Where `fit` takes working sets, so do the pure functions: the pilot's width and a little room.
-    width = 32 * math.ceil((widest + 8) / 32) if p > DENSE_UP_TO_ON_CPU else None
+    width = 32 * math.ceil((widest + 8) / 32) if p > CPU.dense_up_to else None
     both_stages = partial(ours.sgm, n=n, lam0=lam0, lam1=lam1, width=width)
     slope = jax.jit(jax.grad(lambda cov: both_stages(cov).precision.sum()))
     weights, floor = (

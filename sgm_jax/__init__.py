@@ -3,10 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from sgm_jax.driver.alerts import ConvergenceWarning, DataWarning
 from sgm_jax.driver.fit import fit, fit_covariance
-from sgm_jax.driver.result import Fit, load
-from sgm_jax.driver.settings import Compute, Settings
+from sgm_jax.driver.tune import tune
 from sgm_jax.methods.clime import solve_clime
 from sgm_jax.methods.definite import solve_definite
 from sgm_jax.methods.glasso import solve_glasso
@@ -15,14 +13,18 @@ from sgm_jax.methods.pilot import solve_pilot
 from sgm_jax.methods.sgm import sgm, solve_path
 from sgm_jax.methods.symmetric import solve_sgm
 from sgm_jax.methods.weights import adaptive_weights
+from sgm_jax.results.alerts import ConvergenceWarning, DataWarning
+from sgm_jax.results.fit import Fit, load
+from sgm_jax.runtime.plan import Compute
 from sgm_jax.solver.solution import Solution, Status
 from sgm_jax.tuning.criteria import ebic
 from sgm_jax.tuning.gradient import tune_group_penalties
+from sgm_jax.tuning.settings import Settings
 
 if TYPE_CHECKING:
-    from sgm_jax.data.tables import read_table
-    from sgm_jax.driver.resampling import bootstrap
     from sgm_jax.estimator import SimpleGraphMaker
+    from sgm_jax.inference.bootstrap import bootstrap
+    from sgm_jax.io.tables import read_table
     from sgm_jax.study.classification import classify, discriminant
     from sgm_jax.study.recovery import recovery_curve
     from sgm_jax.study.simulation import simulate
@@ -59,17 +61,18 @@ __all__ = [
     "solve_pilot",
     "solve_sgm",
     "theorem_constants",
+    "tune",
     "tune_group_penalties",
 ]
 
 # These need pandas, SciPy or scikit-learn, which are imported only when one of them is used.
 _DEFERRED = {
     "SimpleGraphMaker": "estimator",
-    "bootstrap": "driver.resampling",
+    "bootstrap": "inference.bootstrap",
     "classify": "study.classification",
     "discriminant": "study.classification",
     "irrepresentability": "study.theory",
-    "read_table": "data.tables",
+    "read_table": "io.tables",
     "recovery_curve": "study.recovery",
     "simulate": "study.simulation",
     "theorem_constants": "study.theory",

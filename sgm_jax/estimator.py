@@ -1,5 +1,7 @@
 """The scikit-learn estimator."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -10,11 +12,12 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from sgm_jax.data import covariates as designs
 from sgm_jax.data.cleaning import FEWEST_ROWS, require_rows
 from sgm_jax.data.scores import standardise
-from sgm_jax.driver.alerts import DataWarning, warn
 from sgm_jax.driver.fit import FOLDS, fit
-from sgm_jax.driver.refit import inverse
-from sgm_jax.driver.settings import Compute, Penalties
 from sgm_jax.methods.arguments import MAX_STEPS
+from sgm_jax.results.alerts import DataWarning, warn
+from sgm_jax.results.refit import inverse
+from sgm_jax.runtime.plan import Compute
+from sgm_jax.tuning.settings import Penalties
 
 if TYPE_CHECKING:
     import pandas
@@ -25,6 +28,11 @@ NOT_REFITTED = (
 )
 
 
+# The parameters that scikit-learn calls by other names than `fit` does.
+RENAMED = {"cv": "folds", "ranks": "transform", "max_iter": "max_steps"}
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
 class SimpleGraphMaker(EmpiricalCovariance):
     """A sparse inverse covariance with tuned penalties, in the place of `GraphicalLassoCV`.
 
@@ -54,79 +62,50 @@ class SimpleGraphMaker(EmpiricalCovariance):
 
     store_precision = True
 
-    def __init__(
-        self,
-        *,
-        method: str = "sgm",
-        lam0: Penalties = None,
-        lam1: Penalties = None,
-        ridge: float | None = None,
-        pilot_ridge: float | None = None,
-        criterion: str = "loss",
-        gamma: float = 0.5,
-        cv: Any = FOLDS,
-        standardize: bool = True,
-        ranks: str | None = None,
-        robust: bool = True,
-        forbidden: Any = None,
-        required: Any = None,
-        penalty_factors: Any = None,
-        refit: bool = True,
-        tol: float = 1e-4,
-        max_iter: int = MAX_STEPS,
-        compute: Compute | None = None,
-    ) -> None:
-        self.method = method
-        self.lam0 = lam0
-        self.lam1 = lam1
-        self.ridge = ridge
-        self.pilot_ridge = pilot_ridge
-        self.criterion = criterion
-        self.gamma = gamma
-        self.cv = cv
-        self.standardize = standardize
-        self.ranks = ranks
-        self.robust = robust
-        self.forbidden = forbidden
-        self.required = required
-        self.penalty_factors = penalty_factors
-        self.refit = refit
-        self.tol = tol
-        self.max_iter = max_iter
-        self.compute = compute
+    method: str = "sgm"
+    lam0: Penalties = None
+    lam1: Penalties = None
+    ridge: float | None = None
+    pilot_ridge: float | None = None
+    power: float | None = None
+    offset: float | None = None
+    criterion: str = "loss"
+    gamma: float = 0.5
+    cv: Any = FOLDS
+    standardize: bool | Sequence[float] = True
+    ranks: str | None = None
+    robust: bool = True
+    repair: bool = True
+    forbidden: Any = None
+    required: Any = None
+    penalty_factors: Any = None
+    refit: bool = True
+    tol: float = 1e-4
+    max_iter: int = MAX_STEPS
+    seed: int = 0
+    compute: Compute | None = None
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         return tags
 
-    def fit(self, X: Any, y: Any = None, groups: Any = None, covariates: Any = None) -> Self:
-        """Fit the rows of X. `y` is ignored; `groups` and `covariates` are as in `sgm_jax.fit`."""
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        groups: Any = None,
+        covariates: Any = None,
+        sample_weight: Any = None,
+    ) -> Self:
+        """Fit the rows of X. `y` is ignored; the other arguments are as in `sgm_jax.fit`."""
         rows = validate_data(
             self, X, dtype=float, ensure_all_finite="allow-nan", ensure_min_samples=FEWEST_ROWS
         )
-        self.fit_ = fitted = fit(
-            X if hasattr(X, "iloc") else rows,
-            covariates=covariates,
-            method=self.method,
-            lam0=self.lam0,
-            lam1=self.lam1,
-            ridge=self.ridge,
-            pilot_ridge=self.pilot_ridge,
-            criterion=self.criterion,
-            gamma=self.gamma,
-            folds=FOLDS if self.cv is None else self.cv,
-            groups=groups,
-            standardize=self.standardize,
-            transform=self.ranks,
-            robust=self.robust,
-            forbidden=self.forbidden,
-            required=self.required,
-            penalty_factors=self.penalty_factors,
-            tol=self.tol,
-            max_steps=self.max_iter,
-            compute=self.compute,
-        )
+        options = {RENAMED.get(name, name): value for name, value in self.get_params(False).items()}
+        del options["refit"]
+        along_rows = {"groups": groups, "covariates": covariates, "sample_weight": sample_weight}
+        self.fit_ = fitted = fit(X if hasattr(X, "iloc") else rows, **along_rows, **options)
         formed = fitted.members[0].correlation is not None
         if self.refit and not formed:
             warn(NOT_REFITTED, DataWarning)
@@ -142,7 +121,7 @@ class SimpleGraphMaker(EmpiricalCovariance):
         )
         self.costs_ = [(fitted.score, fitted.residual)]
         curve = fitted.curve1
-        splits = -curve.folds[:, ~np.isnan(curve.folds).all(axis=0)]
+        splits = -curve.folds
         self.cv_results_ = {
             "alphas": curve.lam,
             **{f"split{k}_test_score": scores for k, scores in enumerate(splits.T)},
@@ -163,7 +142,9 @@ class SimpleGraphMaker(EmpiricalCovariance):
         check_is_fitted(self)
         rows = validate_data(self, X_test, dtype=float, ensure_all_finite="allow-nan", reset=False)
         if covariates is not None:
-            basis = designs.basis(designs.read(covariates, len(rows)), standardise(rows).values)
+            basis = designs.basis(
+                designs.read("covariates", covariates, len(rows)), standardise(rows).values
+            )
             require_rows("X_test, beyond its covariates,", len(rows) - basis.shape[1], 1)
             gain = np.sqrt(len(rows) / (len(rows) - basis.shape[1]))
             rows = self.location_ + gain * designs.residuals(rows - self.location_, basis)

@@ -17,15 +17,15 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from sgm_jax.driver import views
-from sgm_jax.driver.fit import fit_matrices
-from sgm_jax.driver.result import Fit
+from sgm_jax.driver.fit import fit_covariance
+from sgm_jax.results import views
+from sgm_jax.results.fit import Fit
 from sgm_jax.study.tables import measures_in
 
 if TYPE_CHECKING:
     import pandas
 
-    from sgm_jax.driver.resampling import Stability
+    from sgm_jax.inference.bootstrap import Stability
 
 POSITIVE, NEGATIVE = "#2166ac", "#c6362d"
 # What a picture can hold before it turns into a smear.
@@ -212,7 +212,7 @@ def path(fit: Fit, points: int = 24) -> Figure:
     # The matrix that was fitted is cleaned and scaled already.
     settings = replace(settings, standardize=False, robust=False)
     matrices = np.broadcast_to(fit.correlation, (points, *fit.correlation.shape))
-    table = fit_matrices(settings, matrices, fit.n, knowledge=(None, None, fit.prior)).edges()
+    table = fit_covariance(matrices, fit.n, settings, penalty_factors=fit.prior).edges()
     wide = table.pivot_table("partial_correlation", ["source", "target"], "replicate")
     lines = wide.reindex(columns=range(points)).fillna(0).to_numpy()
     lines = lines[np.argsort(np.abs(lines).max(axis=1))[-MOST_EDGES:]]

@@ -26,6 +26,13 @@ def correlation(seed=0, n=N, p=P, ridge=0.02):
     return np.corrcoef(rows(seed, n, p).T) + ridge * np.eye(p)
 
 
+def few_rows():
+    """Eight rows of two factors, whose estimate at lam0=0.3 and lam1=0.01 is indefinite."""
+    rng = np.random.default_rng(0)
+    factors = rng.standard_normal((8, 2)) @ rng.standard_normal((2, P))
+    return factors + 0.3 * rng.standard_normal((8, P))
+
+
 def random_weights(seed=0, p=P):
     upper = np.triu(np.exp(np.random.default_rng(seed).standard_normal((p, p))), 1)
     return upper + upper.T

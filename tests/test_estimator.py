@@ -1,16 +1,21 @@
+import inspect
+
+import jax
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from oracles import N, P, rows
 from scipy.stats import multivariate_normal
+from sklearn.base import clone
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from sgm_jax import SimpleGraphMaker, fit
+from sgm_jax import Compute, SimpleGraphMaker, fit
+from sgm_jax.estimator import RENAMED
 
 
 @pytest.mark.filterwarnings("ignore::sgm_jax.DataWarning")
@@ -57,3 +62,13 @@ def test_the_default_covariance_keeps_a_common_factor():
     )
     model = SimpleGraphMaker().fit(returns)
     assert model.covariance_.mean() == pytest.approx(returns.mean(axis=1).var(ddof=1), rel=0.1)
+
+
+def test_it_has_every_option_of_fit_and_clones_with_devices():
+    model = SimpleGraphMaker(compute=Compute(devices=jax.devices()))
+    own = {RENAMED.get(name, name): value for name, value in clone(model).get_params().items()}
+    assert own.pop("compute") == model.compute and own.pop("refit")
+    of_a_call = {"data", "settings", "validation", "validation_covariates", "compute"}
+    of_a_call |= set(inspect.signature(model.fit).parameters)
+    options = inspect.signature(fit).parameters
+    assert own == {name: options[name].default for name in options.keys() - of_a_call}

@@ -1,4 +1,5 @@
 import ast
+import inspect
 import os
 import re
 import subprocess
@@ -12,7 +13,8 @@ from nbclient import NotebookClient
 import sgm_jax
 
 ROOT = Path(__file__).parents[1]
-LAYERS = ["solver", "methods", "tuning", "data", "driver", "study", "estimator", "plots", "cli"]
+LAYERS = ["checks", "solver", "runtime", "methods", "tuning", "data", "io", "results", "driver"]
+LAYERS += ["inference", "study", "estimator", "plots", "cli"]
 
 
 def test_imports_point_one_way():
@@ -40,8 +42,16 @@ assert not heavy & set(sys.modules), heavy & set(sys.modules)
     subprocess.run([sys.executable, "-c", program], check=True)
 
 
-def test_every_public_name_exists():
-    assert all(callable(getattr(sgm_jax, name)) for name in sgm_jax.__all__)
+@pytest.mark.parametrize("name", sgm_jax.__all__)
+def test_a_public_function_documents_its_arguments_and_result_with_an_example(name):
+    public = getattr(sgm_jax, name)
+    assert callable(public)
+    if not inspect.isclass(public):
+        text = inspect.getdoc(public)
+        listed = re.findall(r"^    ([\w, ]+):", text.partition("Args:")[2], re.MULTILINE)
+        assert set(inspect.signature(public).parameters) <= set(", ".join(listed).split(", "))
+        assert "Returns:" in text and ">>>" in text
+        assert "Reference:" in text or name in ("load", "read_table")
 
 
 @pytest.mark.examples

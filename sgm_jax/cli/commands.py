@@ -3,6 +3,7 @@
 import shlex
 import sys
 import warnings
+from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,11 +12,12 @@ import typer
 from platformdirs import user_cache_path
 from typer import Argument, Option
 
+from sgm_jax.checks import require_one_of
 from sgm_jax.driver.fit import FOLDS, fit
-from sgm_jax.driver.settings import Settings, require_one_of
 from sgm_jax.methods.catalog import METHODS
 from sgm_jax.tuning.criteria import CRITERIA
 from sgm_jax.tuning.folds import TRANSFORMS
+from sgm_jax.tuning.settings import Settings
 
 app = typer.Typer(
     help="Sparse Gaussian graphical models by the simple graph maker.",
@@ -25,6 +27,8 @@ app = typer.Typer(
 )
 
 PAPER_METHODS = ["sgm", "glasso", "galasso", "clime", "dtrace"]
+# The parameters of `sgm-jax fit` that have these names go to `fit` as they are.
+OPTIONS = {option.name for option in fields(Settings)}
 REFUSED, NOT_CONVERGED = 1, 3
 
 File = Annotated[Path, Argument(help="CSV, TSV, Excel, Parquet or .npy; it may be compressed.")]
@@ -100,7 +104,7 @@ def fit_file(
     """Estimate the graph of a table, and write it to a folder."""
     from sgm_jax.cli import output
     from sgm_jax.data.covariates import pooled_classes_note
-    from sgm_jax.data.tables import read_table
+    from sgm_jax.io.tables import read_table
 
     inputs = [file] if validation is None else [file, validation]
     output.check_target(out, overwrite, inputs)
@@ -138,18 +142,12 @@ def fit_file(
         validation=frames[1] if validation else None,
         covariates=designs[0],
         validation_covariates=designs[1] if validation else None,
-        method=method,
-        lam0=lam0 or None,
-        lam1=lam1 or None,
-        ridge=ridge,
-        pilot_ridge=pilot_ridge,
-        criterion=criterion,
-        gamma=gamma,
         folds=folds,
-        transform=transform,
-        robust=robust,
-        tol=tol,
-        seed=seed,
+        **{
+            name: None if value in ((), []) else value
+            for name, value in context.params.items()
+            if name in OPTIONS
+        },
     )
     run = {
         "command": shlex.join(["sgm-jax", *sys.argv[1:]]),
@@ -160,9 +158,9 @@ def fit_file(
     with output.staged(out) as draft:
         output.write_results(draft, result, run)
         if bootstrap:
-            from sgm_jax.driver import resampling
+            from sgm_jax.inference.bootstrap import bootstrap as resample
 
-            resampled = resampling.bootstrap(
+            resampled = resample(
                 frames[0], result, covariates=designs[0], draws=bootstrap, block=block, seed=seed
             )
             output.write_edges(resampled.edges(), draft / "stability.csv", result)
@@ -237,7 +235,7 @@ def classify(
     encoding: Encoding = "utf-8-sig",
 ) -> None:
     """Compare methods by the test error of linear discriminant analysis on a labelled table."""
-    from sgm_jax.data.tables import read_table
+    from sgm_jax.io.tables import read_table
     from sgm_jax.study import classification, tables
 
     require_one_of("--format", style, tables.STYLES)

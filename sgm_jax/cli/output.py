@@ -16,8 +16,8 @@ import numpy as np
 import pandas as pd
 
 from sgm_jax import plots
-from sgm_jax.driver.result import Fit
-from sgm_jax.driver.storage import plain
+from sgm_jax.results.fit import Fit
+from sgm_jax.results.storage import plain
 
 FILES = (
     "edges.csv",

@@ -1,1 +1,1 @@
-"""Host: input checks, diagnostics and tables on disk."""
+"""Host: checks, cleaning and folds for one replicate, in float64."""

@@ -1,6 +1,6 @@
 """From one replicate's table to rows that a Gaussian model suits, in float64 and without units.
 
-`clean_rows` lists the steps. On a complete Gaussian table each of them only looks.
+`clean_rows` lists the steps. None of them changes a complete Gaussian table.
 """
 
 from collections.abc import Hashable, Sequence
@@ -14,9 +14,12 @@ from sgm_jax.data.covariates import Covariates
 from sgm_jax.data.imputation import impute
 from sgm_jax.data.inputs import Floats, Labels, Mask, listed
 from sgm_jax.data.scores import Scores, normal_scores, standardise
-from sgm_jax.tuning.folds import Recipe
+from sgm_jax.tuning.settings import Settings
 
+# Two rows correlate all columns perfectly.
 FEWEST_ROWS = 3
+# Fewer copies than this share of the rows are not worth a note.
+MANY_COPIES = 0.01
 # Covariates that leave less than this share of a column's deviation determine it.
 EXPLAINED = 1e-7
 # More wild rows than this share are a part of the data, and are shrunk like other outlying rows.
@@ -25,14 +28,14 @@ MOST_WILD = 0.05
 OUTLIER_ROUNDS = 12
 
 
-class Facts(NamedTuple):
+class Metadata(NamedTuple):
     """What is known of a replicate before it is fitted.
 
     Attributes:
         effective_n: The independent, complete rows that would hold as much information.
         location, scale: What was subtracted from each column, and what it was divided by.
         covariates: The number of directions that were regressed out, besides the mean.
-        evidence: False if the rows are too few to tune on, and show no dependence.
+        shows_dependence: False if the rows are too few to tune on, and show no dependence.
     """
 
     n: float
@@ -41,7 +44,7 @@ class Facts(NamedTuple):
     scale: Floats
     missing: int = 0
     covariates: int = 0
-    evidence: bool = True
+    shows_dependence: bool = True
     notes: tuple[str, ...] = ()
 
 
@@ -50,17 +53,19 @@ class Cleaned(NamedTuple):
 
     Attributes:
         rows: The rows of the data that are used, and then those of the validation table.
+        weights: How many times each of them counts.
         positions: Where the former stand in the user's table.
         design: For the former, an orthonormal basis of the intercept and the covariates, or None.
         lacking: The variance that each column lacks because its missing cells were filled in.
     """
 
     rows: Floats
+    weights: Floats
     positions: Labels
     design: Floats | None
     lacking: Floats
     dependence: dependence.Dependence
-    facts: Facts
+    metadata: Metadata
 
 
 @dataclass
@@ -77,6 +82,7 @@ class _Sheet:
     table: Floats
     given: Covariates | None
     positions: Labels
+    weights: Floats | None = None
     design: Floats | None = None
     clipped: Mask | bool = False
     _scored: tuple[Floats, Scores] | None = field(default=None, repr=False)
@@ -95,6 +101,7 @@ class _Sheet:
 
     def keep(self, rows: Mask) -> None:
         self.table, self.positions = self.table[rows], self.positions[rows]
+        self.weights = None if self.weights is None else self.weights[rows]
         self.given = covariates.rows_of(self.given, rows)
 
 
@@ -143,8 +150,20 @@ def _drop_empty_rows(sheets: list[_Sheet], notes: list[str]) -> int:
     return missing
 
 
+def _merge_copies(sheet: _Sheet, tunes: bool, notes: list[str]) -> None:
+    """Keep the first of each row's copies, with the weight of them all."""
+    columns = [sheet.table, *(sheet.given or {}).values()]
+    unit = dependence.copies(np.column_stack(columns) if sheet.given else sheet.table)
+    if repeats := len(unit) - unit.max() - 1:
+        weights = np.bincount(unit, sheet.weights).astype(float)
+        sheet.keep(np.diff(np.maximum.accumulate(unit), prepend=-1) > 0)
+        sheet.weights = weights
+        if tunes and repeats > MANY_COPIES * len(unit):
+            notes.append(f"{repeats} rows are copies of others; copies share a fold")
+
+
 def _untie_columns(
-    sheets: list[_Sheet], unit: Labels, robust: bool, names: Sequence[Hashable], notes: list[str]
+    sheets: list[_Sheet], robust: bool, names: Sequence[Hashable], notes: list[str]
 ) -> Mask:
     """Deal with constant columns, duplicates and sums. Returns the columns that are isolated."""
     table, scores = sheets[0].table, sheets[0].scores
@@ -158,7 +177,7 @@ def _untie_columns(
             "one row only, and are isolated nodes"
         )
     pairs = diagnostics.duplicates(scores.values * ~isolated if isolated.any() else scores.values)
-    found = sums.in_table(table, scores, diagnostics.distinct_columns(isolated, pairs), unit)
+    found = sums.in_table(table, scores, diagnostics.distinct_columns(isolated, pairs))
     notes += diagnostics.column_notes(scores.deviation == 0, pairs, found, robust, names)
     if robust:
         isolated[found.totals] = True
@@ -225,11 +244,17 @@ def _standardised_rows(sheets: list[_Sheet], missing: int) -> Floats:
 def clean_rows(
     samples: Sequence[Any],
     given: Sequence[Covariates | None],
+    weights: Floats | None,
     names: Sequence[Hashable],
-    recipe: Recipe,
-    tunes: bool = True,
+    settings: Settings,
+    materialise: bool = True,
+    merge: bool = True,
 ) -> Cleaned:
-    """`samples` is the data and any validation table, and `given` the covariates of each."""
+    """`samples` is the data and any validation table, and `given` the covariates of each.
+
+    Unless the covariances are to be `materialise`d, missing cells are filled in. `merge` makes one
+    weighted row of a row's copies.
+    """
     sheets = [
         _Sheet(what, np.asarray(table, float), own, np.arange(len(table)))
         for what, table, own in zip(("data", "validation"), samples, given, strict=False)
@@ -237,37 +262,50 @@ def clean_rows(
     for sheet in sheets:
         require_finite(sheet.what, np.isinf(sheet.table), "an infinite", names)
     data = sheets[0]
+    if weights is not None:
+        data.weights = weights
+        data.keep(weights > 0)
     require_rows("data", len(data.table), FEWEST_ROWS)
     notes = diagnostics.looks_like_covariance(data.table)
 
-    if recipe.robust:
+    if settings.robust:
         _blank_codes(sheets, notes)
     missing = _drop_empty_rows(sheets, notes)
-    raw, observed, unit = data.scores, data.positions, dependence.copies(data.table)
-    isolated = _untie_columns(sheets, unit, recipe.robust, names, notes)
-    if recipe.transform is not None:
+    if merge:
+        _merge_copies(data, settings.tunes, notes)
+    raw = data.scores
+    isolated = _untie_columns(sheets, settings.robust, names, notes)
+    if settings.transform is not None:
         _unstack(sheets, normal_scores(_stacked(sheets)))
     for sheet in sheets:
-        _adjust(sheet, recipe.robust and recipe.transform is None, notes)
+        _adjust(sheet, settings.robust and settings.transform is None, notes)
 
     scores, n = data.scores, len(data.table)
     explained = (scores.deviation == 0) & ~isolated
-    notes += diagnostics.column_notes(explained, [], sums.NONE, recipe.robust, names)
-    if recipe.transform is None:
+    notes += diagnostics.column_notes(explained, [], sums.NONE, settings.robust, names)
+    if settings.transform is None:
         notes += diagnostics.heavy_tails(scores.values, np.asarray(data.clipped), names)
-    among_rows = dependence.examine(scores.values, unit[np.searchsorted(observed, data.positions)])
-    notes += diagnostics.row_notes(among_rows, data.positions, tunes, names)
+    among_rows = dependence.examine(scores.values)
+    notes += diagnostics.row_notes(among_rows, data.positions, names)
     lost = n - 1 - data.freedom
-    shows = evidence.in_rows(scores.values, among_rows.unit.max() + 1 - lost)
+    shows = evidence.in_rows(scores.values, n - lost)
 
     rows, lacking = _standardised_rows(sheets, missing), np.zeros(len(names))
-    if missing and not recipe.form:
+    if missing and not materialise:
         rows, lacking = impute(rows)
-    fitted = (scores.deviation > 0) & (recipe.transform is None)
+    fitted = (scores.deviation > 0) & (settings.transform is None)
     location = np.where(fitted, scores.location, raw.location)
     scale = np.where(fitted, scores.deviation, np.where(raw.deviation > 0, raw.deviation, 1))
-    if not recipe.standardize:
+    if not settings.standardize:
         rows, lacking, scale = rows * scale, lacking * scale**2, np.where(fitted, 1, scale)
-    effective_n = max(among_rows.effective_n - lost, 2)
-    facts = Facts(n, effective_n, location, scale, missing, lost, shows, tuple(notes))
-    return Cleaned(rows, data.positions, data.design, lacking, among_rows, facts)
+    counts = np.ones(len(rows))
+    if data.weights is not None:
+        counts[:n] = data.weights
+        seen = data.weights @ ~np.isnan(data.table)
+        location += fitted * scores.deviation * (data.weights @ scores.values) / np.maximum(seen, 1)
+    effective_n = dependence.effective_rows(scores.values, data.weights, among_rows.memory) - lost
+    used = n if data.weights is None else float(data.weights.sum())
+    metadata = Metadata(
+        used, max(effective_n, 2), location, scale, missing, lost, shows, tuple(notes)
+    )
+    return Cleaned(rows, counts, data.positions, data.design, lacking, among_rows, metadata)

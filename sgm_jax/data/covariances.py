@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from sgm_jax.data import diagnostics, evidence, sums, wholes
-from sgm_jax.data.cleaning import Facts, require_finite, require_rows
+from sgm_jax.data.cleaning import Metadata, require_finite, require_rows
 from sgm_jax.data.inputs import Floats, listed
-from sgm_jax.tuning.folds import Recipe
+from sgm_jax.data.outliers import FEWEST_TO_JUDGE
+from sgm_jax.tuning.settings import Settings
 
 # On the correlation scale: what rounding to float32 or to six digits can leave.
 ASYMMETRY = 1e-5
@@ -42,9 +43,9 @@ def _rescale(what: str, matrix: Floats, scale: Floats, names: Sequence[Hashable]
 
 
 def clean_covariances(
-    cov: Any, validation: Any, n: float, names: Sequence[Hashable], recipe: Recipe
-) -> tuple[Floats, Floats, Facts]:
-    """Both matrices on the first's correlation scale. Without `validation`, the first twice."""
+    cov: Any, validation: Any, n: float, names: Sequence[Hashable], settings: Settings
+) -> tuple[Floats, Floats | None, Metadata]:
+    """Both matrices on the first's correlation scale."""
     require_rows("n", n, 2)
     cov, p = _check_covariance("cov", cov, names), len(names)
     constant = np.diag(cov) == 0
@@ -64,22 +65,22 @@ def clean_covariances(
     else:
         found = sums.of_all(cov.sum(), deviation, constant)
     isolated = constant.copy()
-    if recipe.robust:
+    if settings.robust:
         isolated[found.totals] = True
     if isolated.any():
         matrices = [np.where(isolated | isolated[:, None], np.eye(p), m) for m in matrices]
-    if recipe.robust and found.wholes:
+    if settings.robust and found.wholes:
         sizes = wholes.restoration(matrices[0], found.wholes, p, n)
         matrices = [wholes.restore_covariance(matrix, *sizes) for matrix in matrices]
         grown = np.sqrt(np.diag(matrices[0]))
         matrices = [matrix / np.outer(grown, grown) for matrix in matrices]
-    shows = evidence.in_correlations(matrices[0], n)
-    scale = deviation if recipe.standardize else np.where(isolated, deviation, 1)
-    if not recipe.standardize:
+    shows = bool(n >= FEWEST_TO_JUDGE or evidence.in_correlations(matrices[0], n))
+    scale = deviation if settings.standardize else np.where(isolated, deviation, 1)
+    if not settings.standardize:
         matrices = [matrix * np.outer(deviation / scale, deviation / scale) for matrix in matrices]
-    notes = diagnostics.column_notes(constant, pairs, found, recipe.robust, names)
+    notes = diagnostics.column_notes(constant, pairs, found, settings.robust, names)
     return (
         matrices[0],
-        matrices[-1],
-        Facts(n, n, np.zeros(p), scale, evidence=shows, notes=tuple(notes)),
+        None if validation is None else matrices[1],
+        Metadata(n, n, np.zeros(p), scale, shows_dependence=shows, notes=tuple(notes)),
     )

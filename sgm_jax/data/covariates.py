@@ -1,6 +1,6 @@
 """Covariates: from what users pass to an orthonormal basis, and the residuals on it."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,7 @@ CLASS_ERRORS = 3.0
 MOST_CELLS = 10**8
 
 
-def read(given: Any, n: int, what: str = "covariates") -> Covariates:
+def read(what: str, given: Any, n: int) -> Covariates:
     """Accept a vector, a table or a mapping of vectors, with one row for each of n."""
     import pandas as pd
 
@@ -45,24 +45,6 @@ def read(given: Any, n: int, what: str = "covariates") -> Covariates:
         key = (name, len(covariates)) if name in covariates else name
         covariates[key] = column.to_numpy(float) if numeric else column.factorize()[0]
     return covariates
-
-
-def for_batch(
-    what: str, given: Any, lengths: list[int], single: bool
-) -> Callable[[int], Covariates | None]:
-    """From a replicate to its covariates, of which there may be one table for all, or one each."""
-    if given is None:
-        return lambda _: None
-    if not single and not hasattr(given, "keys") and len(given) == len(lengths):
-        first = np.shape(given[0])
-        if first[:1] == (lengths[0],):
-            return lambda member: read(given[member], lengths[member], what)
-    if len(set(lengths)) > 1:
-        raise ValueError(
-            f"the replicates differ in length, so {what} must be a list of one for each"
-        )
-    shared = read(given, lengths[0], what)
-    return lambda _: shared
 
 
 def rows_of(covariates: Covariates | None, rows: Labels | Mask) -> Covariates | None:

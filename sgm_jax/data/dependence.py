@@ -26,7 +26,7 @@ class Dependence(NamedTuple):
     """What the folds and the criteria must know of a table's rows.
 
     Attributes:
-        unit: (n,) Copies of a row share a number. The numbers rise in order of first appearance.
+        unit: (n,) Rows that must share a fold share a number, which rises in order of appearance.
         starts: The units at which a run of rows at another level begins, from 0.
         memory: How many neighbouring units hold as much information as one independent row.
         drifting: (p,) The columns that trend or wander within the runs.
@@ -36,10 +36,6 @@ class Dependence(NamedTuple):
     starts: Labels
     memory: float
     drifting: Mask
-
-    @property
-    def effective_n(self) -> float:
-        return float(max((self.unit.max() + 1) / self.memory, 2))
 
 
 def in_order_of_appearance(labels: np.ndarray) -> Labels:
@@ -142,12 +138,23 @@ def _memory(autocorrelations: Floats, n: int) -> float:
     return float(np.sum(factors**2) / np.sum(factors))
 
 
-def examine(scores: Floats, unit: Labels) -> Dependence:
-    """`scores` is standardised, with 0 for a missing cell, and `unit` is from `copies`."""
-    found = independent(unit)
-    if found.unit.max() + 1 < len(unit):
-        scores = scores[np.unique(found.unit, return_index=True)[1]]
+def effective_rows(scores: Floats, weights: Floats | None, memory: float) -> float:
+    """The independent rows that would give correlations as precise as those of these.
+
+    Weights count by Kish's formula, and for more in a row that lies far from the centre.
+    """
+    evenness = 1.0
+    if weights is not None:
+        size = np.einsum("ij,ij->i", scores, scores) + np.finfo(float).eps
+        weighted, plain = (x.sum() ** 2 / np.sum(x**2) for x in (weights * size, size))
+        evenness = min(weighted / plain, 1)
+    return len(scores) * evenness / memory
+
+
+def examine(scores: Floats) -> Dependence:
+    """`scores` is standardised, with 0 for a missing cell."""
     n = len(scores)
+    found = Dependence(np.arange(n), np.zeros(1, int), 1.0, np.zeros(0, bool))
     if n < FEWEST_TO_JUDGE or not _has_memory(scores):
         return found
     found = found._replace(starts=_level_shifts(scores))

@@ -12,10 +12,8 @@ Names = Sequence[Hashable]
 
 # A Gaussian column's kurtosis is 3, and passes this in about one sample in a million.
 HEAVY_KURTOSIS = 12.0
-# Fewer copies than this share of the rows are not worth a note.
-MANY_COPIES = 0.01
 # An eigenvalue or a difference of correlations below this is rounding.
-EXACT = 1e-6
+ROUNDING = 1e-6
 
 
 def named(columns: Mask | Labels | list[int], names: Names) -> str:
@@ -48,10 +46,11 @@ def duplicates(vectors: Floats) -> list[tuple[int, int]]:
     key = np.abs(np.random.default_rng(0).standard_normal(len(vectors)) @ vectors)
     order = np.argsort(key, kind="stable")
     length = np.sqrt(np.einsum("ij,ij->j", vectors, vectors))[order]
-    near = np.flatnonzero((np.diff(key[order]) <= 10 * EXACT * length[1:]) & (length[1:] > 0))
+    near = np.flatnonzero((np.diff(key[order]) <= 10 * ROUNDING * length[1:]) & (length[1:] > 0))
     left, right = vectors[:, order[near]], vectors[:, order[near + 1]]
     same = (
-        np.abs(np.einsum("ij,ij->j", left, right)) >= (1 - EXACT) * length[near] * length[near + 1]
+        np.abs(np.einsum("ij,ij->j", left, right))
+        >= (1 - ROUNDING) * length[near] * length[near + 1]
     )
     return sorted(
         (min(pair), max(pair))
@@ -89,14 +88,11 @@ def column_notes(
     return notes
 
 
-def row_notes(found: Dependence, positions: Labels, tunes: bool, names: Names) -> list[str]:
+def row_notes(found: Dependence, positions: Labels, names: Names) -> list[str]:
     """`positions` are those of the examined rows in the user's table."""
     notes = []
-    repeats = len(found.unit) - found.unit.max() - 1
-    if tunes and repeats > MANY_COPIES * len(found.unit):
-        notes.append(f"{repeats} rows are copies of others; copies count once, and share a fold")
     if len(found.starts) > 1:
-        rows = positions[np.unique(found.unit, return_index=True)[1][found.starts[1:]]]
+        rows = positions[found.starts[1:]]
         notes.append(
             f"the rows drift: the means shift at about rows {listed(rows)} (from 0), as if sites, "
             "subjects or classes were pooled, which by itself makes edges; pass each row's group "

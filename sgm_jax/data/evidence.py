@@ -4,8 +4,7 @@ Their folds hold a row or two each, and no criterion is then a safe guide. So th
 empty graph only if a test rejects independence.
 """
 
-import math
-from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
@@ -18,26 +17,22 @@ from sgm_jax.data.outliers import FEWEST_TO_JUDGE
 LEVEL, ERRORS = 0.02, 2.5
 
 
-def _rejects_independence(blocks: Iterable[Floats], n: float, p: int) -> bool:
-    """`blocks` hold the correlations of all pairs of p columns, each once, and any zeros.
+def _rejects_independence(largest: Any, total: Any, n: Any, p: int) -> Any:
+    """From the largest and the sum of all pairs' squared correlations, in NumPy or in JAX.
 
     Under independence a squared correlation is Beta(1/2, n/2 - 1), and any two are independent.
     """
-    largest, total, pairs = 0.0, 0.0, p * (p - 1) / 2
-    for block in blocks:
-        squares = np.minimum(block**2, 1)
-        largest, total = max(largest, squares.max(initial=0)), total + squares.sum()
-    if n <= 2:
-        return False
-    variance = pairs * 2 * (n - 2) / ((n - 1) ** 2 * (n + 1))
-    many = total - pairs / (n - 1) > ERRORS * math.sqrt(variance)
-    return bool(many or pairs * (1 - largest) ** (n / 2 - 1) < LEVEL)
+    pairs, spare = p * (p - 1) / 2, abs(n - 2)
+    error = (pairs * 2 * spare / ((spare + 1) ** 2 * (spare + 3))) ** 0.5
+    many = total - pairs / (spare + 1) > ERRORS * error
+    return (n > 2) & (many | (pairs * abs(1 - largest) ** (spare / 2) < LEVEL))
 
 
-def in_correlations(correlation: Floats, n: float) -> bool:
+def in_correlations(correlation: Any, n: Any) -> Any:
     """Whether the search may leave the empty graph."""
-    return n >= FEWEST_TO_JUDGE or _rejects_independence(
-        [np.triu(correlation, 1)], n, len(correlation)
+    squares = (correlation * ~np.tri(len(correlation), dtype=bool)) ** 2
+    return (n >= FEWEST_TO_JUDGE) | _rejects_independence(
+        squares.max(), squares.sum(), n, len(squares)
     )
 
 
@@ -48,5 +43,8 @@ def in_rows(scores: Floats, n: int) -> bool:
     length = np.linalg.norm(scores, axis=0)
     unit, p = scores[:, length > 0] / length[length > 0], np.count_nonzero(length)
     size = max(BLOCK_ENTRIES // len(length), 1)
-    blocks = (np.triu(unit[:, j : j + size].T @ unit[:, j:], 1) for j in range(0, p, size))
-    return _rejects_independence(blocks, n, int(p))
+    largest = total = 0.0
+    for j in range(0, p, size):
+        squares = np.triu(unit[:, j : j + size].T @ unit[:, j:], 1) ** 2
+        largest, total = max(largest, squares.max()), total + squares.sum()
+    return bool(_rejects_independence(largest, total, n, int(p)))

@@ -1,7 +1,7 @@
 """What users pass, as float64 arrays with names. Wrong shapes and types are refused here."""
 
 import sys
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,7 +22,7 @@ class Batch(NamedTuple):
         single: The input had no axis of replicates.
     """
 
-    members: Sequence[Any]
+    replicates: Sequence[Any]
     p: int
     names: list[Hashable] | None
     single: bool
@@ -89,37 +89,66 @@ def as_batch(what: str, value: Any, names: list[Hashable] | None = None) -> Batc
     """Accept one table, an array of them, or a list of them whose numbers of rows may differ."""
     if isinstance(value, list | tuple) and value and np.ndim(value[0]) == 2:
         names = names or _labels(what, value[0])
-        members: Any = [_aligned(what, table, names) for table in value]
-        shapes = {member.shape[1:] for member in members}
+        replicates: Any = [_aligned(what, table, names) for table in value]
+        shapes = {replicate.shape[1:] for replicate in replicates}
         if len(shapes) > 1:
-            raise ValueError(f"the members of {what} differ in their numbers of columns")
+            raise ValueError(f"the replicates of {what} differ in their numbers of columns")
         single = False
     else:
         names = names or _labels(what, value)
-        members = _aligned(what, value, names)
-        if members.ndim not in (2, 3):
+        replicates = _aligned(what, value, names)
+        if replicates.ndim not in (2, 3):
             raise ValueError(
-                f"{what} must have 2 axes, or 3 for a batch, not shape {members.shape}"
+                f"{what} must have 2 axes, or 3 for a batch, not shape {replicates.shape}"
             )
-        single = members.ndim == 2
-        members = members[None] if single else members
-    if len(members) == 0 or members[0].shape[1] == 0:
+        single = replicates.ndim == 2
+        replicates = replicates[None] if single else replicates
+    if len(replicates) == 0 or replicates[0].shape[1] == 0:
         raise ValueError(f"{what} is empty")
-    return Batch(members, members[0].shape[1], names, single)
+    return Batch(replicates, replicates[0].shape[1], names, single)
 
 
 def as_companion(what: str, value: Any, batch: Batch) -> Batch:
-    """Accept a table for each member of `batch`, or one for all."""
+    """Accept a table for each replicate of `batch`, or one for all."""
     other = as_batch(what, value, batch.names)
     if other.p != batch.p:
         raise ValueError(f"{what} has {other.p} columns, and the data have {batch.p}")
     if other.single:
-        return other._replace(members=[other.members[0]] * len(batch.members))
-    if len(other.members) != len(batch.members):
+        return other._replace(replicates=[other.replicates[0]] * len(batch.replicates))
+    if len(other.replicates) != len(batch.replicates):
         raise ValueError(
-            f"{what} has {len(other.members)} replicates, and the data have {len(batch.members)}"
+            f"{what} has {len(other.replicates)} replicates, "
+            f"and the data have {len(batch.replicates)}"
         )
     return other
+
+
+def for_each(
+    what: str, given: Any, read: Callable[[str, Any, int], Any], single: bool, tables: Sequence[Any]
+) -> Callable[[int], Any]:
+    """From a replicate to what is given along its rows, for all replicates or for each."""
+    if given is None:
+        return lambda _: None
+    lengths = [len(table) for table in tables]
+    listing = not single and not hasattr(given, "keys") and len(given) == len(lengths)
+    if listing and np.shape(given[0])[:1] == (lengths[0],):
+        return lambda replicate: read(what, given[replicate], lengths[replicate])
+    if len(set(lengths)) > 1:
+        raise ValueError(f"the replicates differ in length, so {what} must list one for each")
+    shared = read(what, given, lengths[0])
+    return lambda _: shared
+
+
+def as_weights(what: str, given: Any, n: int) -> Floats:
+    """A row cannot count for less than one on average, so smaller weights are only relative."""
+    weights = np.array(_numbers(what, np.asarray(given)), float)
+    if weights.shape != (n,):
+        raise ValueError(f"{what} must have one weight for each of {n} rows, not {weights.shape}")
+    if not np.all((weights >= 0) & (weights < np.inf)):
+        raise ValueError(f"{what} must be finite and not negative")
+    if not weights.any():
+        raise ValueError(f"every weight in {what} is zero")
+    return np.asarray(weights / min(weights[weights > 0].mean(), 1))
 
 
 def listed(items: Sequence[Any] | NDArray[Any], most: int = 5) -> str:

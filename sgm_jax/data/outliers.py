@@ -21,6 +21,9 @@ FALSE_ALARM = 1e-3
 BULK, GAUSSIAN_BULK, EFFICIENCY = 0.9, 1.645, 0.64
 # The median absolute deviation of a standard Gaussian, and its efficiency.
 GAUSSIAN_MAD, MAD_EFFICIENCY = 0.6745, 0.37
+# If more than this share of a column would be clipped, those cells are a tail or a subgroup, and
+# their size matters. The deviation then takes them in, by so many rounds of Winsorising.
+TAIL, WINSORISINGS = 0.03, 30
 # A row is wild if, in most columns, it is outlying and alone holds this share of the variance.
 WILD_SHARE = 0.02
 # A row is shrunk to this many robust deviations above the median of the log distances.
@@ -63,9 +66,6 @@ def _sorted_distances(table: Floats) -> tuple[Floats, Floats, NDArray[np.intp]]:
 
 def missing_codes(table: Floats) -> tuple[list[float], Mask | None]:
     """The values that repeat far outside the rest of their columns, and their cells."""
-    ends = np.stack([np.fmin.reduce(table), np.fmax.reduce(table)])
-    if np.unique(ends).size == ends.size == sum(np.count_nonzero(table == end) for end in ends):
-        return [], None
     median, distances, count = _sorted_distances(table)
     outer = distances[:, count.min() // 2 :]
     jumps = (outer[:, 1:] >= FAR * outer[:, :-1]) & (outer[:, :-1] > 0)
@@ -143,6 +143,14 @@ def _shrinkage(scores: Floats) -> Floats:
     return np.asarray(np.exp(-_excess(fill * _mahalanobis(scores), alarm)))
 
 
+def _winsorised(distances: Floats, deviation: Floats) -> Floats:
+    """The deviation of each column when it is clipped at `CLIP` of that same deviation."""
+    for _ in range(WINSORISINGS):
+        scores = np.minimum(distances / deviation[:, None], CLIP)
+        deviation = deviation * np.sqrt(np.nanmean(scores**2, axis=1))
+    return deviation
+
+
 def varies_once(table: Floats, scores: Floats) -> Mask:
     """The columns in which all cells but one are equal, whose edges would rest on that row."""
     once = np.maximum(scores.max(axis=0), -scores.min(axis=0)) ** 2 > FEWEST_TO_JUDGE - 2
@@ -165,6 +173,12 @@ def bound(table: Floats) -> Bounded:
         return Bounded(table, judged, no_rows, no_rows)
     alarm = _beyond_chance(table.size, EFFICIENCY * np.maximum(count, FEWEST_TO_JUDGE))
     clipped = judged & (distances[columns, count - 1] > alarm * deviation)
+    if clipped.any():
+        tailed = clipped & (
+            np.sum(distances > CLIP * deviation[:, None], axis=1) > np.maximum(TAIL * count, 3)
+        )
+        deviation[tailed] = _winsorised(distances[tailed], deviation[tailed])
+        clipped &= distances[columns, count - 1] > CLIP * deviation
     scores = (table - median) / np.where(judged, deviation, np.inf)
     scores, wild = scores if judged.all() else scores[:, judged], no_rows
     if clipped.any():

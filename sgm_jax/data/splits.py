@@ -1,17 +1,17 @@
-"""Which rows train and which are held out, in each fold. The last fold is the one reported."""
+"""Which rows train and which are held out, in each fold. The last fold is the one reported.
+
+Splits are a (folds, 2, n) mask: the training rows of each fold, and its held-out rows.
+"""
 
 import math
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from sgm_jax.data.dependence import Dependence, in_order_of_appearance
 from sgm_jax.data.inputs import Labels, Mask
-from sgm_jax.tuning.folds import HELD_OUT, TRAIN, UNUSED
 
-Roles = NDArray[np.int8]
-
+# As in Liu, Roeder and Wasserman (2010), and the R package huge.
 STARS_SUBSAMPLES = 20
 # A block this many times as long as the rows' memory shares a fifth of its noise with the next.
 MEMORIES_IN_BLOCK = 5
@@ -19,9 +19,9 @@ MEMORIES_IN_BLOCK = 5
 CHANCE_DEVIATIONS = 3.0
 
 
-def whole(n: int, validation: int = 0) -> Roles:
+def whole(n: int, validation: int = 0) -> Mask:
     """One fold: n training rows, then the validation rows."""
-    return np.repeat(np.array([[TRAIN, HELD_OUT]], np.int8), [n, validation], axis=1)
+    return np.repeat(np.eye(2, dtype=bool), [n, validation], axis=1)[None]
 
 
 def units_of(groups: Any, n: int) -> Labels:
@@ -49,7 +49,7 @@ def _shares_the_cells(fold: Labels, folds: int, seen: Mask) -> bool:
     return not np.any(held < np.minimum(due / 2, due - CHANCE_DEVIATIONS * np.sqrt(due)))
 
 
-def contiguous(rows: Dependence, folds: int, seen: Mask | None = None) -> Roles:
+def contiguous(rows: Dependence, folds: int, seen: Mask | None = None) -> Mask:
     """Blocks of neighbouring units, from each run of rows.
 
     Shuffled folds put near copies of an autocorrelated row on both sides, and so reward noise. But
@@ -60,7 +60,8 @@ def contiguous(rows: Dependence, folds: int, seen: Mask | None = None) -> Roles:
     fold, rounds = _deal(rows, folds, 1), 2
     while seen is not None and rounds <= most and not _shares_the_cells(fold, folds, seen):
         fold, rounds = _deal(rows, folds, rounds), 2 * rounds
-    return np.where(fold == np.arange(folds + 1)[:, None], HELD_OUT, TRAIN).astype(np.int8)
+    held_out = fold == np.arange(folds + 1)[:, None]
+    return np.stack([~held_out, held_out], axis=1)
 
 
 def _block_length(rows: Dependence) -> int:
@@ -68,23 +69,20 @@ def _block_length(rows: Dependence) -> int:
     return 1 + round(MEMORIES_IN_BLOCK * (rows.memory - 1))
 
 
-def given(n: int, splits: list[tuple[Any, Any]]) -> Roles:
+def given(n: int, splits: list[tuple[Any, Any]]) -> Mask:
     """The user's pairs of training and held-out rows, as positions or masks."""
-    roles = np.full((len(splits) + 1, n), UNUSED, np.int8)
-    roles[-1] = TRAIN
-    for number, (role, (train, held_out)) in enumerate(zip(roles, splits, strict=False)):
+    parts = np.concatenate([np.zeros((len(splits), 2, n), bool), whole(n)])
+    for number, (part, (train, held_out)) in enumerate(zip(parts, splits, strict=False)):
         try:
-            role[np.asarray(train)] = TRAIN
-            overlap = np.any(role[np.asarray(held_out)] == TRAIN)
+            part[0, np.asarray(train)] = part[1, np.asarray(held_out)] = True
         except IndexError as error:
             raise ValueError(f"split {number} does not index {n} rows: {error}") from None
-        if overlap:
+        if part.all(axis=0).any():
             raise ValueError(f"split {number} holds out rows that it trains on")
-        role[np.asarray(held_out)] = HELD_OUT
-    return roles
+    return parts
 
 
-def subsamples(rows: Dependence, seed: int) -> Roles:
+def subsamples(rows: Dependence, seed: int) -> Mask:
     """The subsamples of StARS, at the sizes that Liu, Roeder and Wasserman (2010) advise.
 
     They are drawn in blocks, or they would all share the noise of autocorrelated rows.
@@ -94,4 +92,4 @@ def subsamples(rows: Dependence, seed: int) -> Roles:
     order = rng.permuted(np.tile(np.arange(-(-n // length)), (STARS_SUBSAMPLES, 1)), axis=1)
     place = (rows.unit + rng.integers(length, size=(STARS_SUBSAMPLES, 1))) % n
     drawn = np.take_along_axis(order, place // length, axis=1) * length + place % length < size
-    return np.vstack([np.where(drawn, TRAIN, UNUSED).astype(np.int8), whole(len(rows.unit))])
+    return np.concatenate([np.stack([drawn, drawn & False], axis=1), whole(len(rows.unit))])

@@ -130,14 +130,14 @@ def complete_covariance(table: Floats, scores: Scores) -> tuple[Floats | None, i
     return values.T @ values / (len(values) - 1), len(values)
 
 
-def in_table(table: Floats, scores: Scores, columns: Labels, unit: Labels) -> Sums:
-    """The sums among some of a table's columns. `unit` numbers its distinct rows."""
+def in_table(table: Floats, scores: Scores, columns: Labels) -> Sums:
+    """The sums among some of a table's columns."""
     cov, n = complete_covariance(table, scores)
-    if cov is None or not can_show_sums(unit.max() + 1, len(cov)):
+    if cov is None:
         weights = scores.deviation / scores.deviation.max()
         return of_all(np.var(scores.values @ weights), weights, weights == 0)
     columns = columns[np.diag(cov)[columns] > 1 / EXACT]
     among = cov if len(columns) == len(cov) else cov[np.ix_(columns, columns)]
     if not has_determined_column(among):
         return NONE
-    return find(among, columns, min(n, examine(scores.values, unit).effective_n))
+    return find(among, columns, min(n, len(table) / examine(scores.values).memory))

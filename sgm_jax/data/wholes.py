@@ -18,9 +18,13 @@ ZERO_DEVIATIONS = 2.5
 TURNS = 30
 
 
-def _log_ratios(parts: Floats) -> Floats:
-    """Centred log-ratios of shares. A share of zero counts as half the smallest one."""
-    logs = np.log(np.maximum(parts, parts[parts > 0].min() / 2))
+def _log_ratios(parts: Floats, first: Floats) -> Floats:
+    """Centred log-ratios of shares. A zero counts as half the smallest share of the `first` table.
+
+    In the centring, a missing share counts as typical of its column.
+    """
+    logs, usual = (np.log(np.maximum(x, first[first > 0].min() / 2)) for x in (parts, first))
+    logs -= np.nanmean(usual, axis=0)
     return np.asarray(logs - np.nansum(logs, axis=1, keepdims=True) / logs.shape[1])
 
 
@@ -95,8 +99,9 @@ def restore_tables(tables: list[Floats], wholes: list[Whole]) -> list[Floats]:
     raw, tables, wholes = standardise(tables[0]), [table.copy() for table in tables], list(wholes)
     for k, (parts, _) in enumerate(wholes):
         if not any((table[:, parts] < 0).any() for table in tables):
+            first = tables[0][:, parts]
             for table in tables:
-                table[:, parts] = _log_ratios(table[:, parts])
+                table[:, parts] = _log_ratios(table[:, parts], first)
             weights = standardise(tables[0][:, parts]).deviation
             wholes[k] = Whole(parts, weights / weights.max())
     scores = standardise(tables[0])

@@ -1,1 +1,1 @@
-"""Host: chunks, widths, devices and progress; `fit` and its result."""
+"""Host: `fit` and `fit_covariance`, which put the other layers together."""

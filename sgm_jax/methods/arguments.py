@@ -13,7 +13,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from sgm_jax.solver.hessians import symmetrise
-from sgm_jax.solver.solution import Report, Solution, Status, conclude, flag, largest
+from sgm_jax.solver.solution import Report, Solution, Status, as_solution, largest, worsen_status
 
 MAX_STEPS = 10_000
 
@@ -71,7 +71,7 @@ def lenient(tol: Array, valid: Array) -> Array:
 
 def solution(precision: Array, report: Report, valid: Array) -> Solution:
     poison = jnp.where(valid, 1, jnp.nan).astype(precision.dtype)
-    return conclude(precision * poison, flag(report, ~valid, Status.INVALID))
+    return as_solution(precision * poison, worsen_status(report, ~valid, Status.INVALID))
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))

@@ -7,13 +7,17 @@ from typing import Any, NamedTuple
 
 from jax import Array
 
-from sgm_jax.methods.clime import clime_path
-from sgm_jax.methods.glasso import glasso_path, glasso_pilot_path
-from sgm_jax.methods.neighborhood import neighborhood_path, regression_path, regression_weights
-from sgm_jax.methods.path import Adaptation, Fold, Layout, Path
-from sgm_jax.methods.pilot import pilot_path
-from sgm_jax.methods.symmetric import dtrace_path, sgm_path
-from sgm_jax.methods.weights import dense_weights
+from sgm_jax.methods.clime import clime_problem
+from sgm_jax.methods.glasso import glasso_problem
+from sgm_jax.methods.neighborhood import (
+    neighborhood_problem,
+    regression_problem,
+    regression_weights,
+)
+from sgm_jax.methods.pilot import pilot_problem
+from sgm_jax.methods.problem import Fold, Layout, Problem
+from sgm_jax.methods.symmetric import dtrace_problem, sgm_problem
+from sgm_jax.methods.weights import Weights, symmetric_weights
 
 
 class Variant(NamedTuple):
@@ -35,24 +39,28 @@ class Method(NamedTuple):
     """An estimator.
 
     Attributes:
-        final: The path of the last stage.
-        pilot: The path of the stage that gives its weights, if it has one.
+        final: The last stage.
+        pilot: The stage that gives its weights, if it has one.
         weights: The last stage's weights, by columns.
         ridge: Whether it adds a ridge.
-        dtrace: Whether its last stage is (2.1), so that (3.1) repairs it.
+        dtrace: Whether its last stage is (2.1), and is scored by the D-trace loss.
+        repairs: Whether (3.1) is to keep it positive definite.
         gathers: Whether a stage is of independent columns, which working sets can solve.
-        weighted: Whether its penalty has weights, which a prior can change.
+        sparse: Whether both stages can do without a p x p array.
+        weighted: Whether its penalty has weights, which penalty factors can change.
         rescales: Whether a nearly determined column puts its penalty on the wrong scale.
         pools: Whether it ends with `pool_diagonal`.
         variants: What to choose among by held-out loss.
     """
 
-    final: Callable[[Fold, Adaptation | None, Layout], Path]
-    pilot: Callable[[Fold, Layout], Path] | None = None
-    weights: Callable[[Adaptation | None, Any, Any], Array] = dense_weights
+    final: Callable[[Fold, Weights, Layout], Problem]
+    pilot: Callable[[Fold, Weights, Layout], Problem] | None = None
+    weights: Callable[[Weights, Any], Array] = symmetric_weights
     ridge: bool = False
     dtrace: bool = False
+    repairs: bool = False
     gathers: bool = False
+    sparse: bool = False
     weighted: bool = True
     rescales: bool = True
     pools: bool = False
@@ -63,15 +71,12 @@ class Method(NamedTuple):
         """Whether FISTA solves it. The other methods factorise matrices."""
         return self.dtrace or self.gathers
 
-    @property
-    def scales(self) -> bool:
-        """Whether both stages can do without a p x p array."""
-        return self.final is sgm_path
 
-
-_SGM = Method(sgm_path, pilot_path, ridge=True, dtrace=True, gathers=True)
-_EITHER = Method(partial(neighborhood_path, False), weights=regression_weights, gathers=True)
-_BOTH = _EITHER._replace(final=partial(neighborhood_path, True))
+_SGM = Method(
+    sgm_problem, pilot_problem, ridge=True, dtrace=True, repairs=True, gathers=True, sparse=True
+)
+_EITHER = Method(partial(neighborhood_problem, False), weights=regression_weights, gathers=True)
+_BOTH = _EITHER._replace(final=partial(neighborhood_problem, True))
 
 METHODS = {
     "sgm": _SGM,
@@ -83,12 +88,12 @@ METHODS = {
             Variant(4.0, (0.0625, 0.5), chance_entries=100, offset=1e-30),
         ),
     ),
-    "glasso": Method(glasso_path, rescales=False),
-    "galasso": Method(glasso_path, glasso_pilot_path, rescales=False),
-    "dtrace": Method(dtrace_path, ridge=True, dtrace=True),
-    "clime": Method(clime_path, ridge=True, weighted=False),
+    "glasso": Method(glasso_problem, rescales=False),
+    "galasso": Method(glasso_problem, glasso_problem, rescales=False),
+    "dtrace": Method(dtrace_problem, ridge=True, dtrace=True, repairs=True),
+    "clime": Method(clime_problem, ridge=True, weighted=False),
     "neighborhood": _EITHER,
     "neighborhood-and": _BOTH,
-    "adaptive-neighborhood": _EITHER._replace(pilot=regression_path),
-    "adaptive-neighborhood-and": _BOTH._replace(pilot=regression_path),
+    "adaptive-neighborhood": _EITHER._replace(pilot=regression_problem),
+    "adaptive-neighborhood-and": _BOTH._replace(pilot=regression_problem),
 }

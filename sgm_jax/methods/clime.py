@@ -9,15 +9,17 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from sgm_jax.methods import arguments
-from sgm_jax.methods.losses import gaussian_loss
-from sgm_jax.methods.path import Adaptation, Fold, Layout, Path
+from sgm_jax.methods.losses import gaussian
+from sgm_jax.methods.problem import Fold, Layout, Problem
+from sgm_jax.methods.weights import Weights
+from sgm_jax.solver.schedule import on_any_platform
 from sgm_jax.solver.simplex import Vertex, dual_simplex, origin
 from sgm_jax.solver.solution import Report, Solution, Status, largest
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class ClimePath:
+class ClimeProblem:
     """CLIME on one covariance, at penalties taken in any order.
 
     Attributes:
@@ -30,7 +32,7 @@ class ClimePath:
     held_out: Array | None = None
     width: int | None = field(default=None, metadata={"static": True})
 
-    def top(self) -> Array:
+    def lambda_max(self) -> Array:
         """A penalty from which the estimate is diagonal.
 
         Column j is (1 - lam) / cov[j, j] times e_j for as long as that is feasible, unless some
@@ -54,7 +56,7 @@ class ClimePath:
 
     def loss(self, state: Vertex) -> Array:
         assert self.held_out is not None
-        return gaussian_loss(self.estimate(state), self.held_out)
+        return gaussian(self.estimate(state), self.held_out)
 
     def estimate(self, state: Vertex) -> Array:
         """The smaller in size of each mirrored pair."""
@@ -65,8 +67,8 @@ class ClimePath:
         return jnp.triu(smaller) + jnp.triu(smaller, 1).T
 
 
-def clime_path(fold: Fold, adaptation: Adaptation | None, layout: Layout) -> Path:
-    return ClimePath(fold.train.matrix, fold.held_out.matrix)
+def clime_problem(fold: Fold, weights: Weights, layout: Layout) -> Problem:
+    return ClimeProblem(fold.train.matrix, fold.held_out.matrix)
 
 
 @partial(jax.jit, static_argnames=("symmetric", "width"))
@@ -94,6 +96,9 @@ def solve_clime(
             theta_j. The residual is that of the columns either way.
         width: The most nonzeros that a column may hold; p if None. Less compiles sooner.
 
+    Returns:
+        The estimate, and how its solve ended.
+
     Example:
         >>> cov = jnp.array([[1.0, 0.5, 0.25], [0.5, 1.0, 0.5], [0.25, 0.5, 1.0]])
         >>> solution = solve_clime(cov, 0.1)
@@ -111,7 +116,9 @@ def solve_clime(
     cov = arguments.covariance(cov)
     lam, tol = arguments.scalar("lam", lam, cov), arguments.tolerance(tol, cov)
     cov, lam, tol = arguments.refuse_derivative("solve_clime", (cov, lam, tol))
-    path = ClimePath(cov, None, width)
-    state, report = path.solve(path.start(), lam, tol, max_steps)
+    problem = ClimeProblem(cov, None, width)
+    state, report = on_any_platform(problem.solve)(problem.start(), lam, tol, max_steps)
     valid = report.status != Status.INVALID.value
-    return arguments.solution(path.estimate(state) if symmetric else state.theta.T, report, valid)
+    return arguments.solution(
+        problem.estimate(state) if symmetric else state.theta.T, report, valid
+    )

@@ -10,6 +10,7 @@ from sgm_jax.methods import arguments
 from sgm_jax.solver.definite import minimise_definite
 from sgm_jax.solver.hessians import symmetrise
 from sgm_jax.solver.penalty import weigh
+from sgm_jax.solver.schedule import on_any_platform
 from sgm_jax.solver.solution import Solution
 
 
@@ -28,6 +29,16 @@ def solve_definite(
 
     The result has exact zeros and meets the floor, converged or not. It has no derivative.
 
+    Args:
+        cov, lam, weights, tol, max_steps, start: As for `solve_sgm`.
+        floor: The least eigenvalue to allow.
+
+    Returns:
+        The estimate, and how its solve ended.
+
+    Reference:
+        Yin, Song and Zou, "A simple method for estimating Gaussian graphical models", (3.1).
+
     >>> cov = jnp.array([[1.0, 0.5], [0.5, 1.0]])
     >>> precision = solve_definite(cov, 0.1, 1 - jnp.eye(2), 1.0).precision
     >>> print(jnp.linalg.eigvalsh(precision).round(2))
@@ -43,4 +54,6 @@ def solve_definite(
     x = jnp.diag(1 / jnp.diagonal(cov)) if start is None else arguments.matrix("start", start, cov)
     problem = cov, weigh(lam, symmetrise(weights)), floor, symmetrise(x), tol
     cov, penalty, floor, x, tol = arguments.refuse_derivative("solve_definite", problem)
-    return arguments.solution(*minimise_definite(cov, penalty, floor, x, tol, max_steps), valid)
+    return arguments.solution(
+        *on_any_platform(minimise_definite)(cov, penalty, floor, x, tol, max_steps), valid
+    )

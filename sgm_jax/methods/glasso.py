@@ -9,22 +9,22 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from sgm_jax.methods import arguments
-from sgm_jax.methods.path import Adaptation, Fold, Layout, Path
-from sgm_jax.methods.weights import dense_weights
+from sgm_jax.methods.problem import Fold, Layout, Problem
+from sgm_jax.methods.weights import Weights, symmetric_weights
 from sgm_jax.solver import logdet
 from sgm_jax.solver.hessians import Hessian, Kronecker, symmetrise
-from sgm_jax.solver.implicit import attach
+from sgm_jax.solver.implicit import with_derivative
 from sgm_jax.solver.penalty import steepest, weigh
 from sgm_jax.solver.products import matmul
 from sgm_jax.solver.solution import Report, Solution, Status
 
 
-class GlassoPath(NamedTuple):
+class GlassoProblem(NamedTuple):
     cov: Array
     held_out: Array
     weights: Array
 
-    def top(self) -> Array:
+    def lambda_max(self) -> Array:
         return steepest(self.cov, self.weights)
 
     def start(self) -> logdet.State:
@@ -36,19 +36,15 @@ class GlassoPath(NamedTuple):
         return logdet.minimise_logdet(self.cov, weigh(lam, self.weights), state, tol, max_steps)
 
     def loss(self, state: logdet.State) -> Array:
-        return jnp.sum(self.held_out * state.precision) - state.logdet
+        return jnp.sum(self.held_out * state.precision, axis=1).at[0].add(-state.logdet)
 
     def estimate(self, state: logdet.State) -> Array:
         return state.precision
 
 
-def glasso_path(fold: Fold, adaptation: Adaptation | None, layout: Layout) -> Path:
+def glasso_problem(fold: Fold, weights: Weights, layout: Layout) -> Problem:
     cov = fold.train.matrix
-    return GlassoPath(cov, fold.held_out.matrix, dense_weights(adaptation, fold.prior, cov))
-
-
-def glasso_pilot_path(fold: Fold, layout: Layout) -> Path:
-    return glasso_path(fold, None, layout)
+    return GlassoProblem(cov, fold.held_out.matrix, symmetric_weights(weights, cov))
 
 
 @jax.custom_jvp
@@ -90,13 +86,19 @@ def solve_glasso(
         weights: As for `solve_sgm`. By default 1, and 0 on the diagonal.
         tol, max_steps, start: As for `solve_pilot`.
 
+    Returns:
+        The estimate, and how its solve ended.
+
+    Reference:
+        Yuan and Lin (2007), "Model selection and estimation in the Gaussian graphical model".
+
     >>> cov = jnp.array([[1.0, 0.5], [0.5, 1.0]])
     >>> round(float(jnp.linalg.inv(solve_glasso(cov, 0.1).precision)[0, 1]), 3)
     0.4
     """
     cov = arguments.covariance(cov)
     lam = arguments.scalar("lam", lam, cov)
-    weights = dense_weights(None, None, cov) if weights is None else weights
+    weights = symmetric_weights(Weights(None), cov) if weights is None else weights
     weights = arguments.matrix("weights", weights, cov)
     valid = arguments.is_valid(cov, lam, weights)
     tol = arguments.lenient(arguments.tolerance(tol, cov), valid)
@@ -107,5 +109,5 @@ def solve_glasso(
     if start is not None:
         state = logdet.state_at(symmetrise(arguments.matrix("start", start, cov)))
     state, report = logdet.minimise_logdet(fixed.cov, fixed.penalty, state, tol, max_steps)
-    precision = attach(problem, state.precision, report.status == Status.CONVERGED.value)
+    precision = with_derivative(problem, state.precision, report.status == Status.CONVERGED.value)
     return arguments.solution(precision, report, valid)

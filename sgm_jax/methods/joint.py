@@ -7,7 +7,9 @@ from jax.nn import log_softmax
 from sgm_jax.solver.columns import Columns, Matrix, diagonal, pick
 
 
-def pool_diagonal(precision: Matrix, log_units: Array, n: Array) -> tuple[Matrix, Array]:
+def pool_diagonal(
+    precision: Matrix, log_units: Array, n: Array, mask: Array
+) -> tuple[Matrix, Array]:
     """Shrink the logarithms of the diagonal, in the data's units, together, and keep the trace.
 
     Each has a sampling variance of about 2 / n, so the James-Stein rule says how far. Where the
@@ -18,10 +20,10 @@ def pool_diagonal(precision: Matrix, log_units: Array, n: Array) -> tuple[Matrix
         and definiteness, and `stretch`.
     """
     logs = jnp.log(diagonal(precision)) - 2 * log_units
-    excess = logs - jnp.mean(logs)
-    share = jnp.clip((len(logs) - 3) * (2 / n) / jnp.sum(excess**2), 0, 1)
-    pooled = log_softmax((1 - share) * excess)
-    stretch = jnp.exp(jnp.nan_to_num(pooled - log_softmax(excess)) / 2)
+    excess = jnp.where(mask, logs - jnp.mean(logs, where=mask), 0)
+    share = jnp.clip((jnp.sum(mask, dtype=n.dtype) - 3) * (2 / n) / jnp.sum(excess**2), 0, 1)
+    pooled = log_softmax((1 - share) * excess, where=mask)
+    stretch = jnp.exp(jnp.nan_to_num(pooled - log_softmax(excess, where=mask)) / 2)
     if isinstance(precision, Columns):
         value = precision.value * (stretch[:, None] * pick(stretch, precision.index))
         return Columns(precision.index, value), stretch

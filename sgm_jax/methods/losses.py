@@ -13,8 +13,24 @@ def dtrace(matrix: Matrix, cov: Covariance) -> Array:
     return cov.quadratic(matrix) / 2 - diagonal(matrix)
 
 
+def gaussian(precision: Array, cov: Array) -> Array:
+    """Each column's term of L_G, by the Cholesky factor. All are infinite if there is none."""
+    pivots = jnp.diagonal(jnp.linalg.cholesky(precision))
+    indefinite = ~jnp.all(pivots > 0) & jnp.all(jnp.isfinite(precision))
+    return jnp.where(indefinite, jnp.inf, jnp.sum(cov * precision, axis=1) - 2 * jnp.log(pivots))
+
+
 def dtrace_loss(precision: ArrayLike, cov: ArrayLike) -> Array:
     """The D-trace loss, `tr(precision.T @ cov @ precision) / 2 - tr(precision)`.
+
+    Args:
+        precision, cov: (p, p) An estimate, and the covariance to score it on.
+
+    Returns:
+        A scalar. Its minimum is at the inverse of `cov`.
+
+    Reference:
+        Zhang and Zou (2014), "Sparse precision matrix estimation via lasso penalized D-trace loss".
 
     >>> float(dtrace_loss(jnp.eye(3), jnp.eye(3)))
     -1.5
@@ -27,11 +43,16 @@ def gaussian_loss(precision: ArrayLike, cov: ArrayLike) -> Array:
 
     It is infinite unless `precision` is positive definite.
 
+    Args:
+        precision, cov: (p, p) An estimate, and the covariance to score it on.
+
+    Returns:
+        A scalar: minus twice the mean log-likelihood, less its constant.
+
+    Reference:
+        Yuan and Lin (2007), "Model selection and estimation in the Gaussian graphical model".
+
     >>> float(gaussian_loss(jnp.eye(3), jnp.eye(3)))
     3.0
     """
-    precision, cov = jnp.asarray(precision), jnp.asarray(cov)
-    pivots = jnp.diagonal(jnp.linalg.cholesky(precision))
-    loss = jnp.sum(cov * precision) - 2 * jnp.sum(jnp.log(pivots))
-    indefinite = ~jnp.all(pivots > 0) & jnp.all(jnp.isfinite(precision))
-    return jnp.where(indefinite, jnp.inf, loss)
+    return jnp.sum(gaussian(jnp.asarray(precision), jnp.asarray(cov)))

@@ -10,14 +10,16 @@ from jax.typing import ArrayLike
 
 from sgm_jax.methods import arguments
 from sgm_jax.methods.losses import dtrace
-from sgm_jax.methods.path import Fold, Layout, Path
+from sgm_jax.methods.problem import Fold, Layout, Problem
+from sgm_jax.methods.weights import Weights
 from sgm_jax.solver.column_lassos import ColumnLassos
-from sgm_jax.solver.columns import Columns, compact, densify
+from sgm_jax.solver.columns import Columns, compact, densify, diagonal_columns
 from sgm_jax.solver.covariance import Covariance, DenseCovariance
 from sgm_jax.solver.fista import Lasso, minimise
 from sgm_jax.solver.hessians import DenseColumns
-from sgm_jax.solver.implicit import attach
+from sgm_jax.solver.implicit import with_derivative
 from sgm_jax.solver.penalty import weigh
+from sgm_jax.solver.schedule import on_any_platform
 from sgm_jax.solver.sharded import minimise_shared_columns
 from sgm_jax.solver.solution import Report, Solution, Status
 from sgm_jax.solver.working_set import WorkingSet, minimise_columns, open_working_set
@@ -32,28 +34,23 @@ def dense_lasso(problem: ColumnLassos, lam: Array) -> Lasso:
     return Lasso(DenseColumns(cov), eye.astype(cov.dtype), penalty)
 
 
-def diagonal_columns(values: Array, width: int) -> Columns:
-    index = jnp.repeat(jnp.arange(len(values), dtype=jnp.int32)[:, None], width, axis=1)
-    return Columns(index, jnp.zeros(index.shape, values.dtype).at[:, 0].set(values))
-
-
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class ColumnPath:
-    """The path of (2.2), or of the p regressions of neighbourhood selection."""
+class ColumnProblem:
+    """(2.2), or the p regressions of neighbourhood selection."""
 
-    problem: ColumnLassos
+    lassos: ColumnLassos
     held_out: Covariance
     layout: Layout = field(metadata={"static": True})
 
     def _empty(self) -> Array:
-        variances = self.problem.cov.variances
-        return jnp.zeros_like(variances) if self.problem.regress else 1 / variances
+        variances = self.lassos.cov.variances
+        return jnp.zeros_like(variances) if self.lassos.regress else 1 / variances
 
-    def top(self) -> Array:
-        pull = self.problem.strongest_pull(diagonal_columns(self._empty(), 1))
+    def lambda_max(self) -> Array:
+        score = self.lassos.largest_kkt_score(diagonal_columns(self._empty(), 1))
         # The pilot's diagonal is penalised too, which shrinks every gradient by 1 - lam.
-        return pull if self.problem.regress else pull / (1 + pull)
+        return score if self.lassos.regress else score / (1 + score)
 
     def start(self) -> Array | WorkingSet:
         if self.layout.width is None:
@@ -65,11 +62,11 @@ class ColumnPath:
     ) -> tuple[Array | WorkingSet, Report]:
         if isinstance(state, WorkingSet):
             mesh = self.layout.mesh
-            return minimise_shared_columns(mesh, self.problem, lam, state, tol, max_steps)
-        return minimise(dense_lasso(self.problem, lam), state, tol, max_steps)
+            return minimise_shared_columns(mesh, self.lassos, lam, state, tol, max_steps)
+        return minimise(dense_lasso(self.lassos, lam), state, tol, max_steps)
 
     def loss(self, state: Array | WorkingSet) -> Array:
-        if self.problem.regress:
+        if self.lassos.regress:
             return self.held_out.quadratic(self.errors(state))
         return dtrace(self.estimate(state), self.held_out)
 
@@ -83,8 +80,10 @@ class ColumnPath:
         return state.columns if isinstance(state, WorkingSet) else state
 
 
-def pilot_path(fold: Fold, layout: Layout) -> Path:
-    return ColumnPath(ColumnLassos(fold.train, fold.prior, regress=False), fold.held_out, layout)
+def pilot_problem(fold: Fold, weights: Weights, layout: Layout) -> Problem:
+    return ColumnProblem(
+        ColumnLassos(fold.train, weights.factors, regress=False), fold.held_out, layout
+    )
 
 
 @partial(jax.jit, static_argnames=("max_steps", "width"))
@@ -111,6 +110,12 @@ def solve_pilot(
         width: Solve on working sets of at most this many entries a column, not densely. If a
             column needs more, the status is `Status.TOO_NARROW`.
 
+    Returns:
+        The estimate, and how its solve ended.
+
+    Reference:
+        Yin, Song and Zou, "A simple method for estimating Gaussian graphical models", (2.2).
+
     >>> cov = jnp.array([[1.0, 0.5], [0.5, 1.0]])
     >>> print(solve_pilot(cov, 0.1).precision.round(2))
     [[ 1.13 -0.47]
@@ -129,16 +134,18 @@ def solve_pilot(
     fixed, fixed_lam, x, tol = lax.stop_gradient((problem, lam, x, tol))
 
     if width is None:
-        x, report = minimise(dense_lasso(fixed, fixed_lam), x, tol, max_steps)
-        x = attach(dense_lasso(problem, lam), x, report.status == Status.CONVERGED.value)
+        x, report = on_any_platform(minimise)(dense_lasso(fixed, fixed_lam), x, tol, max_steps)
+        x = with_derivative(dense_lasso(problem, lam), x, report.status == Status.CONVERGED.value)
         return arguments.solution(x.T, report, valid)
 
     width = arguments.slots(width, cov)
     columns = diagonal_columns(jnp.diagonal(x), width)
     if start is not None:
         columns = compact(x, x != 0, width)
-    state, report = minimise_columns(fixed, fixed_lam, open_working_set(columns), tol, max_steps)
+    state, report = on_any_platform(minimise_columns)(
+        fixed, fixed_lam, open_working_set(columns), tol, max_steps
+    )
     columns = state.columns
     solved = report.status == Status.CONVERGED.value
-    value = attach(problem.restrict(columns, lam), columns.value, solved)
+    value = with_derivative(problem.restrict(columns, lam), columns.value, solved)
     return arguments.solution(densify(Columns(columns.index, value)).T, report, valid)

@@ -1,6 +1,5 @@
 """The simple graph maker of Yin, Song and Zou: both stages, and paths of either."""
 
-import math
 from functools import partial
 from typing import NamedTuple
 
@@ -13,16 +12,18 @@ from sgm_jax.methods import arguments
 from sgm_jax.methods.pilot import solve_pilot
 from sgm_jax.methods.symmetric import solve_sgm
 from sgm_jax.methods.weights import adaptive_weights, default_offset
+from sgm_jax.solver.covariance import Covariance, DenseCovariance
 from sgm_jax.solver.implicit import fail_derivative
 from sgm_jax.solver.penalty import weigh
-from sgm_jax.solver.solution import Report, Solution, conclude
+from sgm_jax.solver.solution import Report, Solution, as_solution
 
+# The paper's a.
 PAPER_RIDGE = 0.05
 
 
-def noise_level(n: Array | float, p: int) -> Array:
+def noise_level(n: Array | float, p: Array | int) -> Array:
     """`sqrt(log p / n)`: the unit of the ridge, and about the size of a good lam0."""
-    return jnp.sqrt(math.log(p) / n)
+    return jnp.sqrt(jnp.log(jnp.asarray(p, jnp.result_type(n, 1.0))) / n)
 
 
 class SecondStage(NamedTuple):
@@ -49,7 +50,19 @@ class SecondStage(NamedTuple):
             first.steps + second.steps,
             jnp.maximum(first.residual, second.residual),
         )
-        return conclude(fail_derivative(second.precision / self.scale, first.converged), report)
+        return as_solution(fail_derivative(second.precision / self.scale, first.converged), report)
+
+
+def standardise(cov: Array) -> tuple[Array, Array]:
+    """The correlation matrix, and what `cov` was divided by."""
+    deviation = jnp.sqrt(jnp.diagonal(cov))
+    scale = deviation[:, None] * deviation
+    return cov / scale, scale
+
+
+def with_ridge(cov: Covariance, ridge: Array, n: Array, p: Array | int) -> Covariance:
+    """The paper's `cov + a sqrt(log p / n) I`."""
+    return cov.plus(ridge * noise_level(n, p))
 
 
 def after_pilot(
@@ -69,18 +82,14 @@ def after_pilot(
     pilot_ridge = (
         ridge if pilot_ridge is None else arguments.scalar("pilot_ridge", pilot_ridge, cov)
     )
-    deviation = jnp.sqrt(jnp.diagonal(cov))
-    scale = deviation[:, None] * deviation
-    correlation = jnp.where(
-        arguments.is_valid(cov, ridge, pilot_ridge, power), cov / scale, jnp.nan
-    )
-    unit_ridge = noise_level(n, len(cov)) * jnp.eye(len(cov), dtype=cov.dtype)
+    correlation, scale = standardise(cov)
+    valid = arguments.is_valid(cov, ridge, pilot_ridge, power)
+    sample = DenseCovariance(jnp.where(valid, correlation, jnp.nan))
+    first, second = (with_ridge(sample, a, n, len(cov)).matrix for a in (pilot_ridge, ridge))
 
-    pilot = solve_pilot(
-        correlation + pilot_ridge * unit_ridge, lam0, tol=tol, max_steps=max_steps, width=width
-    )
+    pilot = solve_pilot(first, lam0, tol=tol, max_steps=max_steps, width=width)
     weights = adaptive_weights(pilot.precision, default_offset(n, len(cov)), power)
-    return SecondStage(correlation + ridge * unit_ridge, weights, scale, pilot)
+    return SecondStage(second, weights, scale, pilot)
 
 
 @partial(jax.jit, static_argnames=("max_steps", "width"))
@@ -112,6 +121,9 @@ def sgm(
     Returns:
         The estimate in the units of `cov`, with the worse status and residual of the two stages.
 
+    Reference:
+        Yin, Song and Zou, "A simple method for estimating Gaussian graphical models", Section 2.
+
     >>> cov = jnp.array([[4.0, 1.0, 0.5], [1.0, 1.0, 0.5], [0.5, 0.5, 1.0]])
     >>> print((sgm(cov, 100, 0.1, 0.01).precision != 0).astype(int))
     [[1 1 0]
@@ -136,6 +148,17 @@ def solve_path(
 
     The penalties may come in any order. They are solved from the largest down, each from the last
     converged solution. Every field of the result has a leading axis in the order of `lams`.
+
+    Args:
+        cov, tol, max_steps, width: As for `solve_pilot`.
+        lams: A vector of penalties.
+        weights: Those of `solve_sgm`, or None for the pilot.
+
+    Returns:
+        The estimates, and how their solves ended.
+
+    Reference:
+        Yin, Song and Zou, "A simple method for estimating Gaussian graphical models", Remark 2.
 
     >>> cov = jnp.array([[1.0, 0.5], [0.5, 1.0]])
     >>> print(solve_path(cov, jnp.array([0.1, 0.6])).precision[:, 0, 1].round(2))

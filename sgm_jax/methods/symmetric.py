@@ -3,8 +3,9 @@
 With unit weights off the diagonal it is the D-trace estimator of Zhang and Zou (2014).
 """
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,122 +14,151 @@ from jax.typing import ArrayLike
 
 from sgm_jax.methods import arguments
 from sgm_jax.methods.losses import dtrace
-from sgm_jax.methods.path import Adaptation, Fold, Layout, Path
-from sgm_jax.methods.weights import dense_weights, inverse_power, mutual_strength, with_prior
-from sgm_jax.solver.backend import LANES
-from sgm_jax.solver.candidates import leading
+from sgm_jax.methods.problem import Fold, Layout, Problem
+from sgm_jax.methods.weights import Weights, inverse_power, mutual_strength, symmetric_weights
 from sgm_jax.solver.column_lassos import ColumnLassos
-from sgm_jax.solver.columns import Columns, Matrix, compact, densify, pick
+from sgm_jax.solver.columns import Columns, compact, densify, diagonal_columns, pick, take
 from sgm_jax.solver.covariance import Covariance, DenseCovariance
 from sgm_jax.solver.fista import Lasso, minimise
-from sgm_jax.solver.hessians import DenseSymmetric, GatheredSymmetric, Hessian, symmetrise
-from sgm_jax.solver.implicit import attach
-from sgm_jax.solver.pattern import Pattern, arrange
-from sgm_jax.solver.penalty import steepest, violation, weigh
+from sgm_jax.solver.hessians import DenseSymmetric, GatheredSymmetric, symmetrise
+from sgm_jax.solver.implicit import with_derivative
+from sgm_jax.solver.pattern import arrange
+from sgm_jax.solver.penalty import steepest, weigh
+from sgm_jax.solver.schedule import LANES, on_any_platform
 from sgm_jax.solver.slots import descend_on_slots
-from sgm_jax.solver.solution import Report, Solution, Status, flag, largest
+from sgm_jax.solver.solution import Report, Solution, Status, largest, worsen_status
+from sgm_jax.solver.symmetric_lasso import SymmetricLasso, hessian_on, minimise_symmetric
+
+
+def dense_lasso(cov: Array, lam: Array, weights: Array) -> Lasso:
+    return Lasso(DenseSymmetric(cov), jnp.eye(len(cov), dtype=cov.dtype), weigh(lam, weights))
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class SymmetricPath:
-    """The path of (2.1), on a dense matrix or on a pattern.
+class DenseProblem:
+    """(2.1) on a p x p matrix. `width` is that of `descend_on_slots`."""
 
-    Attributes:
-        identity, weights: In the Hessians' layout.
-        least_top: The penalty below which an entry outside the pattern might be wanted.
-        width: On a dense matrix, the slots for `descend_on_slots`.
-    """
-
-    hessian: Hessian
-    held_out: DenseCovariance | GatheredSymmetric | None
-    identity: Array
+    cov: Array
+    held_out: Covariance
     weights: Array
-    least_top: Array | float = 0.0
-    width: int | None = field(default=None, metadata={"static": True})
+    width: int | None = field(metadata={"static": True})
 
-    def lasso(self, lam: Array) -> Lasso:
-        return Lasso(self.hessian, self.identity, weigh(lam, self.weights))
-
-    def top(self) -> Array:
-        gradient = self.hessian.times(self.start()) - self.identity
-        return jnp.maximum(steepest(gradient, self.weights), self.least_top)
+    def lambda_max(self) -> Array:
+        lasso = dense_lasso(self.cov, jnp.ones((), self.cov.dtype), self.weights)
+        return steepest(lasso.gradient(self.start()), self.weights)
 
     def start(self) -> Array:
-        return self.identity / self.hessian.diagonal
+        return jnp.diag(1 / jnp.diagonal(self.cov))
 
     def solve(self, state: Array, lam: Array, tol: Array, max_steps: int) -> tuple[Array, Report]:
-        return minimise(
-            self.lasso(lam), state, tol, max_steps, partial(descend_on_slots, self.width)
-        )
+        lasso = dense_lasso(self.cov, lam, self.weights)
+        return minimise(lasso, state, tol, max_steps, partial(descend_on_slots, self.width))
 
     def loss(self, state: Array) -> Array:
-        if isinstance(self.held_out, GatheredSymmetric):
-            pattern, blocks, _ = self.held_out
-            return pattern.column_sums(state * (pattern.times(blocks, state) / 2 - self.identity))
-        assert self.held_out is not None
         return dtrace(state, self.held_out)
 
-    def estimate(self, state: Array) -> Matrix:
-        state = self.hessian.tie(state)
-        if isinstance(self.hessian, GatheredSymmetric):
-            return self.hessian.pattern.unpack(state)
+    def estimate(self, state: Array) -> Array:
+        return symmetrise(state)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class GrowingProblem:
+    """(2.1) on a pattern that is found as it is solved."""
+
+    lasso: SymmetricLasso
+    held_out: Covariance
+    capacity: int = field(metadata={"static": True})
+
+    def lambda_max(self) -> Array:
+        return self.lasso.lambda_max(self.start())
+
+    def start(self) -> Columns:
+        return diagonal_columns(1 / self.lasso.cov.variances, self.lasso.weights.index.shape[1])
+
+    def solve(
+        self, state: Columns, lam: Array, tol: Array, max_steps: int
+    ) -> tuple[Columns, Report]:
+        return minimise_symmetric(self.lasso, lam, state, tol, max_steps, self.capacity)
+
+    def loss(self, state: Columns) -> Array:
+        return dtrace(state, self.held_out)
+
+    def estimate(self, state: Columns) -> Columns:
         return state
 
 
-def on_matrix(cov: Array, held_out: Array | None, weights: Array) -> SymmetricPath:
-    scoring = None if held_out is None else DenseCovariance(held_out)
-    return SymmetricPath(DenseSymmetric(cov), scoring, jnp.eye(len(cov), dtype=cov.dtype), weights)
+class PilotPatternProblem(NamedTuple):
+    """(2.1) on the pairs that both of their columns chose in the pilot, gathered once for all.
+
+    The paper's offset keeps every other pair at zero. A solve at which it does not is `TOO_NARROW`.
+
+    Attributes:
+        unit_lasso: The problem at a penalty of 1. Its state is the packed vector of the pattern.
+        others: The problem of a column, for the gradient outside the pattern.
+        other_weight: The weight there, before the user's factors.
+    """
+
+    unit_lasso: Lasso
+    held_out: GatheredSymmetric
+    others: ColumnLassos
+    other_weight: Array
+
+    def lambda_max(self) -> Array:
+        inside = steepest(self.unit_lasso.gradient(self.start()), self.unit_lasso.penalty)
+        return jnp.maximum(inside, 1 / self.other_weight)
+
+    def start(self) -> Array:
+        return self.unit_lasso.linear / self.unit_lasso.hessian.diagonal
+
+    def solve(self, state: Array, lam: Array, tol: Array, max_steps: int) -> tuple[Array, Report]:
+        lasso = self.unit_lasso._replace(penalty=weigh(lam, self.unit_lasso.penalty))
+        state, report = minimise(lasso, state, tol, max_steps)
+        # No covariance exceeds the largest variance, and that bound is usually proof enough.
+        bound = jnp.max(self.others.cov.variances) * largest(
+            self.held_out.pattern.column_sums(jnp.abs(state))
+        )
+        gradient = lax.cond(
+            (bound / self.other_weight <= lam) & (self.others.weights is None),
+            lambda: bound,
+            lambda: self.others.largest_kkt_score(self.estimate(state), free=jnp.inf),
+        )
+        return state, worsen_status(report, gradient / self.other_weight > lam, Status.TOO_NARROW)
+
+    def loss(self, state: Array) -> Array:
+        pattern, blocks, _ = self.held_out
+        return pattern.column_sums(
+            state * (pattern.times(blocks, state) / 2 - self.unit_lasso.linear)
+        )
+
+    def estimate(self, state: Array) -> Columns:
+        return self.held_out.pattern.unpack(self.held_out.symmetrise(state))
 
 
-def _gather(cov: Covariance, pattern: Pattern) -> GatheredSymmetric:
-    variances = pick(cov.variances, pattern.row)
-    diagonal = (variances + pick(variances, pattern.mirror)) / 2
-    return GatheredSymmetric(pattern, pattern.blocks(cov), diagonal)
-
-
-def on_pattern(
-    cov: Covariance, held_out: Covariance | None, weights: Columns, capacity: int
-) -> SymmetricPath:
-    """The path with every entry outside the used slots of `weights` held at zero."""
-    pattern = arrange(weights, capacity)
-    return SymmetricPath(
-        _gather(cov, pattern),
-        None if held_out is None else _gather(held_out, pattern),
-        pattern.pack(weights.unit, 0),
-        pattern.pack(weights.value, jnp.inf),
-    )
-
-
-def dtrace_path(fold: Fold, adaptation: Adaptation | None, layout: Layout) -> Path:
+def dtrace_problem(fold: Fold, weights: Weights, layout: Layout) -> Problem:
     cov = fold.train.matrix
-    path = on_matrix(cov, fold.held_out.matrix, dense_weights(adaptation, fold.prior, cov))
-    return replace(path, width=layout.width)
+    return DenseProblem(cov, fold.held_out, symmetric_weights(weights, cov), layout.width)
 
 
-def sgm_path(fold: Fold, adaptation: Adaptation | None, layout: Layout) -> Path:
-    """The second stage. Given a capacity, it keeps to the pairs that the pilot chose twice."""
+def sgm_problem(fold: Fold, weights: Weights, layout: Layout) -> Problem:
+    """The second stage, which is sparse if its pilot is."""
     if layout.capacity is None:
-        return dtrace_path(fold, adaptation, layout)
-    assert adaptation is not None and isinstance(adaptation.pilot, Columns)
-    offset, power = adaptation.offset, adaptation.power
-    index, strength = mutual_strength(adaptation.pilot)
-    prior = None if fold.prior is None else pick(fold.prior, index[:, :1], index)
-    weights = with_prior(inverse_power(strength, offset, power), prior).at[:, 0].set(0)
-    path = on_pattern(fold.train, fold.held_out, Columns(index, weights), layout.capacity)
-    return replace(path, least_top=offset**power)
-
-
-def pattern_is_enough(fold: Fold, adaptation: Adaptation, estimate: Columns, lam: Array) -> Array:
-    """Whether the optimality conditions hold at every pair outside the estimate's slots."""
-    problem = ColumnLassos(fold.train, fold.prior, regress=False)
-    ease = adaptation.offset**adaptation.power
-    # No covariance exceeds the largest variance. With the paper's offset, that is proof enough.
-    bound = jnp.max(fold.train.variances) * largest(jnp.sum(jnp.abs(estimate.value), axis=1))
-    return lax.cond(
-        (bound * ease <= lam) & (fold.prior is None),
-        lambda: jnp.array(True),
-        lambda: problem.strongest_pull(estimate, free=jnp.inf) * ease <= lam,
+        return dtrace_problem(fold, weights, layout)
+    assert isinstance(weights.pilot, Columns)
+    index, strength = mutual_strength(weights.pilot)
+    listed = Columns(index, inverse_power(strength, weights.offset, weights.power).at[:, 0].set(0))
+    lasso = SymmetricLasso(fold.train, listed, weights.offset**-weights.power, weights.factors)
+    if layout.growth:
+        return GrowingProblem(lasso, fold.held_out, layout.capacity)
+    if weights.factors is not None:
+        listed = Columns(index, weigh(listed.value, pick(weights.factors, index[:, :1], index)))
+    pattern = arrange(listed, layout.capacity)
+    return PilotPatternProblem(
+        lasso.restrict(jnp.ones((), strength.dtype), listed, pattern),
+        hessian_on(fold.held_out, pattern),
+        ColumnLassos(fold.train, weights.factors, regress=False),
+        lasso.other_weight,
     )
 
 
@@ -150,8 +180,14 @@ def solve_sgm(
         lam: The penalty.
         weights: (p, p). A weight of 0 frees its entry. `inf` forbids it, even at `lam = 0`.
         tol, max_steps, start: As for `solve_pilot`.
-        width: Solve only for the pairs that are among the `width` likeliest in both their columns,
-            by weight and correlation. If another is needed, the status is `Status.TOO_NARROW`.
+        width: Solve on a pattern of at most this many entries a column, not densely. If a column
+            needs more, the status is `Status.TOO_NARROW`.
+
+    Returns:
+        The estimate, and how its solve ended.
+
+    Reference:
+        Yin, Song and Zou, "A simple method for estimating Gaussian graphical models", (2.1).
 
     >>> cov = jnp.array([[1.0, 0.5], [0.5, 1.0]])
     >>> print(solve_sgm(cov, 0.1, 1 - jnp.eye(2)).precision.round(2))
@@ -163,28 +199,27 @@ def solve_sgm(
     weights = arguments.matrix("weights", weights, cov)
     valid = arguments.is_valid(cov, lam, weights)
     tol = arguments.lenient(arguments.tolerance(tol, cov), valid)
-    path = full = on_matrix(cov, None, symmetrise(weights))
-    x = full.start()
+    weights, x = symmetrise(weights), jnp.diag(1 / jnp.diagonal(cov))
     if start is not None:
         x = arguments.matrix("start", start, cov)
         # A pilot is a good start once the entries that it has only one way round are dropped.
         x = jnp.where((x != 0) & (x.T != 0), symmetrise(x), 0)
 
-    if width is not None:
-        width = arguments.slots(width, cov)
-        # Among like weights, the more correlated pair comes first.
-        ease = (1 + jnp.abs(cov) / full.hessian.diagonal) / jnp.abs(full.weights)
-        lightest = leading(jnp.fill_diagonal(lax.stop_gradient(ease), 0, inplace=False), width - 1)
-        chosen = compact(full.weights, lightest & lightest.T, width)
-        path = on_pattern(DenseCovariance(cov), None, chosen, len(cov) * (-(-width // LANES)) ** 2)
-        assert isinstance(path.hessian, GatheredSymmetric)
-        x = path.hessian.pattern.pack(pick(x, chosen.index[:, :1], chosen.index), 0)
+    if width is None:
+        lasso = dense_lasso(cov, lam, weights)
+        x, report = on_any_platform(minimise)(*lax.stop_gradient((lasso, x, tol)), max_steps)
+        x = with_derivative(lasso, x, report.status == Status.CONVERGED.value)
+        return arguments.solution(symmetrise(x), report, valid)
 
-    x, report = minimise(*lax.stop_gradient((path.lasso(lam), x, tol)), max_steps)
-    if width is not None:
-        lasso, dense = lax.stop_gradient((full.lasso(lam), densify(path.estimate(x))))
-        residual = largest(violation(dense, lasso.gradient(dense), lasso.penalty))
-        outside = (residual > tol) & (report.status == Status.CONVERGED.value)
-        report = flag(report._replace(residual=residual), outside, Status.TOO_NARROW)
-    x = attach(path.lasso(lam), x, report.status == Status.CONVERGED.value)
-    return arguments.solution(densify(path.estimate(x)), report, valid)
+    width, one = arguments.slots(width, cov), jnp.ones((), cov.dtype)
+    capacity = len(cov) * (-(-width // LANES)) ** 2
+    ones = diagonal_columns(jnp.full(len(cov), one), 1)
+    problem = SymmetricLasso(DenseCovariance(cov), ones, one, weights)
+    fixed = lax.stop_gradient((problem, lam, compact(x, x != 0, width), tol))
+    columns, report = on_any_platform(minimise_symmetric)(*fixed, max_steps, capacity)
+    pattern = arrange(columns, capacity)
+    lasso = problem.restrict(lam, Columns(columns.index, take(weights, columns.index)), pattern)
+    x = with_derivative(
+        lasso, pattern.pack(columns.value, 0), report.status == Status.CONVERGED.value
+    )
+    return arguments.solution(densify(pattern.unpack(lasso.hessian.symmetrise(x))), report, valid)

@@ -1,15 +1,16 @@
 """Adaptive weights: large where the pilot is small."""
 
+from typing import Any, NamedTuple
+
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from sgm_jax.methods.path import Adaptation
-from sgm_jax.solver.columns import Columns, densify, mirrored
+from sgm_jax.solver.columns import Columns, Matrix, densify, mirrored
 from sgm_jax.solver.penalty import weigh
 
 
-def default_offset(n: Array, p: int) -> Array:
+def default_offset(n: Array, p: Array | int) -> Array:
     """The paper's u = (np)^-2."""
     return (1 / (n * p)) ** 2
 
@@ -27,6 +28,17 @@ def inverse_power(strength: Array, offset: Array, power: Array) -> Array:
 def adaptive_weights(pilot: ArrayLike, offset: ArrayLike, power: ArrayLike = 1) -> Array:
     """The paper's W: `(min(|pilot|, |pilot.T|) + offset) ** -power`, and 0 on the diagonal.
 
+    Args:
+        pilot: (p, p) A first estimate, which need not be symmetric.
+        offset: The paper's u, which keeps the weight of a zero finite.
+        power: The larger, the more a small entry is penalised.
+
+    Returns:
+        The symmetric (p, p) weights, for `solve_sgm`.
+
+    Reference:
+        Yin, Song and Zou, "A simple method for estimating Gaussian graphical models", Section 2.
+
     >>> print(adaptive_weights(jnp.array([[1.0, -0.5], [-0.25, 1.0]]), 0.0))
     [[0. 4.]
      [4. 0.]]
@@ -43,14 +55,26 @@ def mutual_strength(pilot: Columns) -> Columns:
     return Columns(pilot.index, strength).only(strength > 0)
 
 
-def with_prior(weights: Array, prior: Array | None) -> Array:
-    return weights if prior is None else weigh(weights, prior)
+class Weights(NamedTuple):
+    """What multiplies a stage's penalty at each pair.
+
+    Attributes:
+        factors: The user's (p, p) penalty factors, or None.
+        pilot: If there is one, they are multiplied by `(|pilot| + offset) ** -power`.
+    """
+
+    factors: Array | None
+    pilot: Matrix | None = None
+    offset: Any = None
+    power: Any = None
+
+    def with_factors(self, weights: Array) -> Array:
+        return weights if self.factors is None else weigh(weights, self.factors)
 
 
-def dense_weights(adaptation: Adaptation | None, prior: Array | None, like: Array) -> Array:
-    """The weights of a last stage: adaptive after a pilot, else 1. The diagonal is free."""
-    eye = jnp.eye(len(like), dtype=bool)
-    weights = jnp.ones_like(like)
-    if adaptation is not None:
-        weights = adaptive_weights(densify(adaptation.pilot), adaptation.offset, adaptation.power)
-    return jnp.where(eye, 0, with_prior(weights, prior))
+def symmetric_weights(weights: Weights, like: Array) -> Array:
+    """The (p, p) weights of a symmetric estimator, whose diagonal is free."""
+    own = jnp.ones_like(like)
+    if weights.pilot is not None:
+        own = adaptive_weights(densify(weights.pilot), weights.offset, weights.power)
+    return jnp.where(jnp.eye(len(like), dtype=bool), 0, weights.with_factors(own))

@@ -42,7 +42,7 @@ class ColumnLassos:
         linear = blocks[:, 0] if self.regress else columns.unit
         return Lasso(GatheredColumns(blocks), linear, self.penalty(columns, lam))
 
-    def survey(self, columns: Columns) -> tuple[Array, Array]:
+    def full_gradient(self, columns: Columns) -> tuple[Array, Array]:
         """The gradient in the slots, and its size at every other entry."""
         shifted = columns.value - columns.unit if self.regress else columns.value
         product = self.cov.times(Columns(columns.index, shifted))
@@ -52,14 +52,14 @@ class ColumnLassos:
     def weights_of(self, columns: Columns) -> Array:
         if self.weights is None:
             return jnp.ones((), columns.value.dtype)
-        return pick(self.weights, columns.owner)
+        return pick(self.weights, columns.column)
 
-    def strongest_pull(self, columns: Columns, free: float = 0.0) -> Array:
+    def largest_kkt_score(self, columns: Columns, free: float = 0.0) -> Array:
         """The `steepest` of all entries outside the slots."""
 
         def of_tile(tile: Columns) -> Array:
             return jnp.full(
-                len(tile.index), steepest(self.survey(tile)[1], self.weights_of(tile), free)
+                len(tile.index), steepest(self.full_gradient(tile)[1], self.weights_of(tile), free)
             )
 
         return jnp.max(

@@ -1,4 +1,4 @@
-"""Sparse square matrices with a static number of slots in each column."""
+"""Padded sparse columns (the ELLPACK format). Each has a fixed number of places, or slots."""
 
 from typing import NamedTuple
 
@@ -20,7 +20,7 @@ class Columns(NamedTuple):
     value: Array
 
     @property
-    def owner(self) -> Array:
+    def column(self) -> Array:
         """The column that each row lists."""
         return self.index[:, 0]
 
@@ -78,25 +78,37 @@ def entries(matrix: Matrix) -> Array:
     return matrix.value if isinstance(matrix, Columns) else matrix
 
 
+def diagonal_columns(values: Array, width: int) -> Columns:
+    index = jnp.repeat(jnp.arange(len(values), dtype=jnp.int32)[:, None], width, axis=1)
+    return Columns(index, jnp.zeros(index.shape, values.dtype).at[:, 0].set(values))
+
+
 def diagonal(matrix: Matrix) -> Array:
     return matrix.value[:, 0] if isinstance(matrix, Columns) else jnp.diagonal(matrix)
 
 
+def off_diagonal(matrix: Matrix) -> Array:
+    """The `entries`, with 0 for the diagonal."""
+    if isinstance(matrix, Columns):
+        return matrix.value * (1 - matrix.unit)
+    return jnp.where(jnp.eye(len(matrix), dtype=bool), 0, matrix)
+
+
 def compact(matrix: Array, keep: Array, width: int) -> Columns:
     """The diagonal, and then as many of the entries to `keep` as fit, in the leading slots."""
-    owner = jnp.arange(len(matrix), dtype=jnp.int32)[:, None]
-    keep &= owner != owner.T
+    column = jnp.arange(len(matrix), dtype=jnp.int32)[:, None]
+    keep &= column != column.T
     slot = jnp.cumsum(keep, axis=1, dtype=jnp.int32)
     # One more slot takes all the rest.
     slot = jnp.where(keep, jnp.minimum(slot, width), width)
-    index = put(jnp.repeat(owner, width + 1, axis=1), slot, jnp.broadcast_to(owner.T, slot.shape))
+    index = put(jnp.repeat(column, width + 1, axis=1), slot, jnp.broadcast_to(column.T, slot.shape))
     columns = Columns(index[:, :width], take(matrix, index[:, :width]))
     return columns.only(columns.used)
 
 
 def mirrored(columns: Columns) -> Array:
     """For each slot's entry (i, j), the value of entry (j, i)."""
-    index, owner = columns.index, columns.owner[:, None]
+    index, column = columns.index, columns.column[:, None]
     p = len(index)
     size = min(p, max(1, TABLE_ENTRIES // p))
 
@@ -104,7 +116,7 @@ def mirrored(columns: Columns) -> Array:
         first = jnp.minimum(tile * size, p - size).astype(index.dtype)
         listed = Columns(*(lax.dynamic_slice_in_dim(part, first, size) for part in columns))
         table, local = spread(listed, p).ravel(), jnp.clip(index - first, 0, size - 1)
-        return jnp.where(local == index - first, pick(table, local * p + owner), found)
+        return jnp.where(local == index - first, pick(table, local * p + column), found)
 
     found = lax.fori_loop(0, -(-p // size), look_up, jnp.zeros_like(columns.value))
     return jnp.where(columns.used, found, 0)

@@ -5,18 +5,18 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from sgm_jax.solver.backend import on_cpu, unfused
 from sgm_jax.solver.columns import Columns, Matrix, pick, put, spread, take
 from sgm_jax.solver.products import einsum, matmul
+from sgm_jax.solver.schedule import current, unfused
 from sgm_jax.solver.tiles import map_tiles, product_size, tile_size
 
-# Rows added in one pass over the running sum.
+# Rows added in one pass over the running sum: as many as stay in a core's vector registers.
 SLOTS_PER_PASS = 8
 
 
 def combine(table: Array, columns: Columns) -> Array:
     """`spread(columns) @ table`, which on a CPU reads only the rows of `table` that it needs."""
-    if not on_cpu():
+    if not current().gathers:
         return matmul(spread(columns, len(table)), table)
     width = columns.index.shape[1]
     occupied = jnp.max(jnp.where(columns.value != 0, jnp.arange(1, width + 1), 0))
@@ -51,6 +51,9 @@ class DenseCovariance(NamedTuple):
 
     def rescaled(self, factor: Array) -> "DenseCovariance":
         return DenseCovariance(self.matrix * (factor[:, None] * factor))
+
+    def times_vector(self, vector: Array) -> Array:
+        return matmul(self.matrix, vector)
 
     def times(self, columns: Columns) -> Array:
         """The product with each listed column, one in each row."""
@@ -93,6 +96,9 @@ class DataCovariance(NamedTuple):
 
     def rescaled(self, factor: Array) -> "DataCovariance":
         return DataCovariance(self.factor * factor[:, None], self.shift * factor**2)
+
+    def times_vector(self, vector: Array) -> Array:
+        return matmul(self.factor, matmul(vector, self.factor)) + self.shift * vector
 
     def times(self, columns: Columns) -> Array:
         product = einsum("jn,in->ji", combine(self.factor, columns), self.factor)

@@ -11,14 +11,21 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from sgm_jax.solver.fista import Lasso, can_improve, rounding_floor, unstarted, verdict
+from sgm_jax.solver.fista import (
+    RUNAWAY_FLOOR,
+    Lasso,
+    can_improve,
+    rounding_floor,
+    set_status_near_floor,
+    unstarted,
+)
 from sgm_jax.solver.hessians import DenseSymmetric, full_inner
 from sgm_jax.solver.penalty import violation
 from sgm_jax.solver.products import matmul
 from sgm_jax.solver.slots import descend_on_slots
-from sgm_jax.solver.solution import Report, largest
-from sgm_jax.solver.spectrum import shortfall
-from sgm_jax.solver.trees import either
+from sgm_jax.solver.solution import Report, Status, largest, worsen_status
+from sgm_jax.solver.spectrum import psd_correction
+from sgm_jax.solver.trees import tree_where
 
 # Each lasso is solved to this share of the change in its multiplier, in at most this many steps.
 INNER_SHARE, INNER_STEPS = 0.1, 200
@@ -85,7 +92,7 @@ def minimise_definite(
             primal > IMBALANCE * dual, 2, jnp.where(dual > IMBALANCE * primal, 0.5, 1)
         )
         step = jnp.where(admm, balance * now.step, step)
-        change = step * shortfall(x - multiplier / step, floor) - multiplier
+        change = step * psd_correction(x - multiplier / step, floor) - multiplier
 
         # The projection shows that x + change / step meets the floor. A shift keeps the zeros.
         rounding = rounding_floor(jnp.linalg.norm(x, axis=1))
@@ -94,10 +101,11 @@ def minimise_definite(
         noise = rounding_floor(variance * jnp.sum(jnp.abs(x), axis=1)) * (
             1 + largest(jnp.abs(multiplier))
         )
-        report = verdict(error, noise, tol, now.report.steps + steps + 1)
+        report = set_status_near_floor(error, noise, tol, now.report.steps + steps + 1)
+        report = worsen_status(report, noise > RUNAWAY_FLOOR, Status.DIVERGED)
         onward = _Ascent(x, lift, multiplier, change, step, credit, now.rounds + 1, report)
         back = now._replace(change=zero, step=step, report=now.report._replace(steps=report.steps))
-        return either((credit < 0) & ~admm, back, onward)
+        return tree_where((credit < 0) & ~admm, back, onward)
 
     x = jnp.where(jnp.isposinf(penalty), 0, x)
     first = _Ascent(

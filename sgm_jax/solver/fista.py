@@ -6,17 +6,18 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from sgm_jax.solver.backend import on_cpu
 from sgm_jax.solver.hessians import Hessian
 from sgm_jax.solver.penalty import soft_threshold, violation
-from sgm_jax.solver.solution import Report, Status, flag, judge, largest
+from sgm_jax.solver.schedule import current
+from sgm_jax.solver.solution import Report, Status, largest, set_status, worsen_status
 
 # The step is 1 / (lipschitz * diagonal). The constant follows the curvature that the steps meet,
-# which on a sparse support is far below the top eigenvalue.
+# which on a sparse support is far below the top eigenvalue, and seldom above this first guess.
 FIRST_LIPSCHITZ = 1.5
 # It decays by this share at each step. A step that is taken back costs the momentum, which an
 # ill-conditioned problem needs long to build, so each one slows the decay by the second factor.
 FIRST_DECAY, SLOWING = 0.03, 0.6
+# After a step is taken back, the constant is set this far above the curvature that it met.
 LIPSCHITZ_BACKOFF = 1.2
 # With full momentum, a quadratic is stable while curvature / lipschitz stays below 4 / 3.
 STABLE_CURVATURE = 1.3
@@ -29,8 +30,9 @@ ROUNDING_ULPS = 4
 # Under a common factor the steps are this many times shorter than the diagonal alone allows, and
 # rounding swallows them that much sooner. A whole run without progress shows that.
 STALL_REACH = 100
-# A solution so large that rounding hides this residual is taken to be running away.
-RUNAWAY_FLOOR = 1e-2
+# A solution so large that rounding hides this residual is running away, if the curvature along it
+# is within this many roundings of zero. Otherwise the Hessian is only nearly singular.
+RUNAWAY_FLOOR, FLAT_ULPS = 1e-2, 16
 
 
 class Lasso(NamedTuple):
@@ -51,7 +53,7 @@ class _Run(NamedTuple):
     x: Array
     gradient: Array
     move: Array
-    curved_move: Array
+    hessian_move: Array
     momentum: Array
     lipschitz: Array
     decay: Array
@@ -66,24 +68,24 @@ def _step(problem: Lasso, metric: Array, run: _Run) -> _Run:
     met too much curvature is taken back.
     """
     hessian = problem.hessian
-    carried, curved_carried = run.momentum * run.move, run.momentum * run.curved_move
+    carried, hessian_carried = run.momentum * run.move, run.momentum * run.hessian_move
     size = (1 / run.lipschitz) * (1 / metric)
-    ahead = run.x + carried - size * (run.gradient + curved_carried)
+    ahead = run.x + carried - size * (run.gradient + hessian_carried)
     move = soft_threshold(ahead, size * problem.penalty) - run.x
-    curved_move = hessian.times(move)
+    hessian_move = hessian.times(move)
 
     descent = move - carried
     length = hessian.inner(metric * descent, descent)
-    bend = hessian.inner(descent, curved_move - curved_carried)
+    bend = hessian.inner(descent, hessian_move - hessian_carried)
     curvature = jnp.where(length > 0, bend / jnp.where(length > 0, length, 1), run.lipschitz)
     safe = curvature <= STABLE_CURVATURE * run.lipschitz
-    onward = hessian.inner(metric * descent, move) > 0
+    keep_momentum = hessian.inner(metric * descent, move) > 0
     return _Run(
         x=run.x + jnp.where(safe, move, 0),
-        gradient=run.gradient + jnp.where(safe, curved_move, 0),
+        gradient=run.gradient + jnp.where(safe, hessian_move, 0),
         move=move,
-        curved_move=curved_move,
-        momentum=(safe & onward).astype(move.dtype),
+        hessian_move=hessian_move,
+        momentum=(safe & keep_momentum).astype(move.dtype),
         lipschitz=jnp.where(
             safe,
             jnp.maximum((1 - run.decay) * run.lipschitz, curvature),
@@ -98,8 +100,7 @@ def descend(
 ) -> tuple[Array, Array]:
     """One run of steps from x. Returns the last point and the number of steps."""
     metric = problem.hessian.diagonal
-    # On an accelerator each test of the loop's condition waits for the host.
-    steps_per_check = 2 if on_cpu() else 8
+    steps_per_check = current().steps_per_check
 
     def unfinished(state: tuple[_Run, Array]) -> Array:
         run, steps = state
@@ -127,12 +128,16 @@ def rounding_floor(terms: Array) -> Array:
     return ROUNDING_ULPS * float(jnp.finfo(terms.dtype).eps) * largest(jnp.abs(terms))
 
 
-def verdict(residual: Array, floor: Array, tol: Array, steps: Array) -> Report:
-    """Like `judge`, but it tells a solve that rounding stopped from one that ran out of steps."""
-    report = judge(residual, tol, steps)
+def set_status_near_floor(residual: Array, floor: Array, tol: Array, steps: Array) -> Report:
+    """`set_status`, telling a solve that rounding stopped from one that ran out of steps."""
+    report = set_status(residual, tol, steps)
     stalled = (residual > tol) & (residual <= floor)
-    report = report._replace(status=jnp.where(stalled, Status.ROUNDING.value, report.status))
-    return flag(report, floor > RUNAWAY_FLOOR, Status.DIVERGED)
+    return report._replace(status=jnp.where(stalled, Status.ROUNDING.value, report.status))
+
+
+def runs_away(size: Array, bend: Array, floor: Array) -> Array:
+    """Whether the objective is unbounded along x, from `<x, diagonal x>` and `<x, hessian x>`."""
+    return (floor > RUNAWAY_FLOOR) & ~(bend > FLAT_ULPS * float(jnp.finfo(size.dtype).eps) * size)
 
 
 def reachable(floor: Array, residual: Array, before: Report, steps: Array) -> Array:
@@ -142,7 +147,7 @@ def reachable(floor: Array, residual: Array, before: Report, steps: Array) -> Ar
     return jnp.where(stalled & near, jnp.maximum(residual, floor), floor)
 
 
-def can_improve(report: Report, max_steps: int) -> Array:
+def can_improve(report: Report, max_steps: Array | int) -> Array:
     return (report.status == Status.STEP_LIMIT.value) & (report.steps < max_steps)
 
 
@@ -151,7 +156,7 @@ def unstarted(dtype: jnp.dtype) -> Report:
 
 
 def minimise(
-    problem: Lasso, x: Array, tol: Array, max_steps: int, descend: Descent = descend
+    problem: Lasso, x: Array, tol: Array, max_steps: Array | int, descend: Descent = descend
 ) -> tuple[Array, Report]:
     """Descend from x until the optimality conditions hold for a freshly computed gradient."""
     x = jnp.where(jnp.isposinf(problem.penalty), 0, x)
@@ -162,12 +167,14 @@ def minimise(
         gradient = problem.gradient(x)
         residual = largest(violation(x, gradient, problem.penalty))
         floor = reachable(rounding_floor(problem.hessian.diagonal * x), residual, report, steps)
-        return (
-            x,
-            gradient,
-            floor,
-            verdict(residual, floor, tol, report.steps + jnp.maximum(steps, 1)),
+        report = set_status_near_floor(residual, floor, tol, report.steps + jnp.maximum(steps, 1))
+        hessian = problem.hessian
+        size, bend = (
+            hessian.inner(x, hessian.diagonal * x),
+            hessian.inner(x, gradient + problem.linear),
         )
+        unbounded = jnp.any(runs_away(size, bend, floor) & (size > 0))
+        return x, gradient, floor, worsen_status(report, unbounded, Status.DIVERGED)
 
     start = x, problem.gradient(x), jnp.zeros((), x.dtype), unstarted(x.dtype)
     x, _, _, report = lax.while_loop(lambda state: can_improve(state[3], max_steps), run, start)

@@ -23,7 +23,7 @@ class Hessian(Protocol):
     def inner(self, x: Array, y: Array) -> Array:
         """The inner product within each independent problem, shaped to broadcast against x."""
 
-    def tie(self, x: Array) -> Array:
+    def symmetrise(self, x: Array) -> Array:
         """Average the entries that are one variable."""
 
 
@@ -54,7 +54,7 @@ class DenseColumns(NamedTuple):
     def inner(self, x: Array, y: Array) -> Array:
         return row_inner(x, y)
 
-    def tie(self, x: Array) -> Array:
+    def symmetrise(self, x: Array) -> Array:
         return x
 
 
@@ -73,7 +73,7 @@ class GatheredColumns(NamedTuple):
     def inner(self, x: Array, y: Array) -> Array:
         return row_inner(x, y)
 
-    def tie(self, x: Array) -> Array:
+    def symmetrise(self, x: Array) -> Array:
         return x
 
 
@@ -88,12 +88,12 @@ class DenseSymmetric(NamedTuple):
         return (variances[:, None] + variances) / 2
 
     def times(self, x: Array) -> Array:
-        return self.tie(matmul(x, self.cov))
+        return self.symmetrise(matmul(x, self.cov))
 
     def inner(self, x: Array, y: Array) -> Array:
         return full_inner(x, y)
 
-    def tie(self, x: Array) -> Array:
+    def symmetrise(self, x: Array) -> Array:
         return symmetrise(x)
 
 
@@ -105,12 +105,12 @@ class GatheredSymmetric(NamedTuple):
     diagonal: Array
 
     def times(self, x: Array) -> Array:
-        return self.tie(self.pattern.times(self.blocks, x))
+        return self.symmetrise(self.pattern.times(self.blocks, x))
 
     def inner(self, x: Array, y: Array) -> Array:
         return full_inner(x, y)
 
-    def tie(self, x: Array) -> Array:
+    def symmetrise(self, x: Array) -> Array:
         return (x + pick(x, self.pattern.mirror)) / 2
 
 
@@ -123,12 +123,12 @@ class SlottedSymmetric(NamedTuple):
     diagonal: Array
 
     def times(self, x: Array) -> Array:
-        return self.tie(self.cov.within(Columns(self.index, x)))
+        return self.symmetrise(self.cov.within(Columns(self.index, x)))
 
     def inner(self, x: Array, y: Array) -> Array:
         return full_inner(x, y)
 
-    def tie(self, x: Array) -> Array:
+    def symmetrise(self, x: Array) -> Array:
         return (x + pick(x.ravel(), self.mirror)) / 2
 
 
@@ -143,10 +143,32 @@ class Kronecker(NamedTuple):
         return variances[:, None] * variances
 
     def times(self, x: Array) -> Array:
-        return self.tie(matmul(matmul(self.cov, x), self.cov))
+        return self.symmetrise(matmul(matmul(self.cov, x), self.cov))
 
     def inner(self, x: Array, y: Array) -> Array:
         return full_inner(x, y)
 
-    def tie(self, x: Array) -> Array:
+    def symmetrise(self, x: Array) -> Array:
         return symmetrise(x)
+
+
+class NormalEquations(NamedTuple):
+    """Least squares on an orthonormal design, for each column of (n, p) weighted cells."""
+
+    design: Array
+    weights: Array
+    ridge: float
+
+    @property
+    def diagonal(self) -> Array:
+        return jnp.ones((), self.design.dtype)
+
+    def times(self, x: Array) -> Array:
+        fitted = self.weights * einsum("nq,jq->nj", self.design, x)
+        return einsum("nq,nj->jq", self.design, fitted) + self.ridge * x
+
+    def inner(self, x: Array, y: Array) -> Array:
+        return row_inner(x, y)
+
+    def symmetrise(self, x: Array) -> Array:
+        return x

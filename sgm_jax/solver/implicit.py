@@ -13,10 +13,12 @@ from jax import Array, lax
 
 from sgm_jax.solver.hessians import Hessian
 
+# Conjugate gradients need about the root of the condition number, so this serves any that float32
+# can represent.
 MAX_STEPS = 5_000
 
 
-class Problem(Protocol):
+class Objective(Protocol):
     """A smooth convex loss plus a weighted l1 penalty, as a pytree."""
 
     @property
@@ -58,7 +60,7 @@ def conjugate_gradients(hessian: Hessian, support: Array, right: Array) -> Array
 
 
 @jax.custom_jvp
-def attach(problem: Problem, x: Array, solved: Array) -> Array:
+def with_derivative(problem: Objective, x: Array, solved: Array) -> Array:
     """Return `x`, the problem's solution, as a differentiable function of the problem.
 
     Where `solved` is false, every derivative is NaN.
@@ -66,20 +68,20 @@ def attach(problem: Problem, x: Array, solved: Array) -> Array:
     return x
 
 
-@attach.defjvp
-def _attach_jvp(
-    primals: tuple[Problem, Array, Array], tangents: tuple[Problem, Array, Array]
+@with_derivative.defjvp
+def _implicit_derivative(
+    primals: tuple[Objective, Array, Array], tangents: tuple[Objective, Array, Array]
 ) -> tuple[Array, Array]:
     problem, x, solved = primals
-    # Calling `attach` again gives this rule its own derivative, to any order.
-    x = attach(problem, x, solved)
+    # Calling `with_derivative` again gives this rule its own derivative, to any order.
+    x = with_derivative(problem, x, solved)
     support = (x != 0) | (problem.penalty == 0)
     hessian = problem.hessian_at(x)
 
     def project(values: Array) -> Array:
-        return jnp.where(support, hessian.tie(values), 0)
+        return jnp.where(support, hessian.symmetrise(values), 0)
 
-    def stationarity(problem: Problem) -> Array:
+    def stationarity(problem: Objective) -> Array:
         return project(problem.gradient(x) + jnp.where(support, problem.penalty, 0) * jnp.sign(x))
 
     _, change = jax.jvp(stationarity, (problem,), (tangents[0],))

@@ -17,8 +17,8 @@ from jax.scipy.linalg import solve_triangular
 
 from sgm_jax.solver.penalty import soft_threshold, violation
 from sgm_jax.solver.products import matmul
-from sgm_jax.solver.solution import Report, Status, flag, judge, largest
-from sgm_jax.solver.trees import either
+from sgm_jax.solver.solution import Report, Status, largest, set_status, worsen_status
+from sgm_jax.solver.trees import tree_where
 
 FIRST_STEP = 0.7  # A step of 1 is exact at the empty graph, and overshoots elsewhere.
 MARGIN = 0.5  # A round sees only a proxy of the residual, so it aims this far below `tol`.
@@ -106,7 +106,7 @@ def minimise_logdet(
         gain = largest(_sensitivity(old) / jnp.diag(old.covariance))
         cut = jnp.clip(MARGIN * tol / (gain * now.residual), DEEPEST_CUT, SHALLOWEST_CUT)
         cut = jnp.where(now.reach < 1, SHALLOWEST_CUT, cut)
-        # Under `vmap` a finished member still comes here, and must not hold up the others.
+        # Under `vmap` a finished replicate still comes here, and must not hold up the others.
         budget = jnp.where(unfinished(now), jnp.minimum(LONGEST_ROUND, max_steps - now.steps), 0)
         precision, dual, moved, steps = _find_root(waypoint, penalty, old, dual, cut, budget)
 
@@ -114,7 +114,7 @@ def minimise_logdet(
         # Near the minimum the objective's fall is lost in rounding: refuse only a clear rise.
         slack = rounding * (jnp.sum(jnp.abs(cov * old.precision)) + jnp.abs(old.logdet))
         accepted = moved & (objective(new) <= objective(old) + slack)
-        new, dual = either(accepted, (new, dual), (old, now.dual))
+        new, dual = tree_where(accepted, (new, dual), (old, now.dual))
         left = residual(new)
         reach = jnp.where(accepted, jnp.minimum(2 * now.reach, 1), now.reach / RETREAT)
         noise = rounding * largest(_sensitivity(new))
@@ -123,18 +123,18 @@ def minimise_logdet(
 
     # A state with an edge that is now forbidden, or nearly so, is worse than none.
     empty = start(cov + penalty)
-    state = either(objective(state) < objective(empty), state, empty)
+    state = tree_where(objective(state) < objective(empty), state, empty)
     initial = residual(state)
     proved = lax.cond(initial <= tol, bounded, lambda _: jnp.array(False), state)
     reach, steps = jnp.ones((), cov.dtype), jnp.int32(0)
     first = _Progress(state, subgradient(state), initial, proved, jnp.array(False), reach, steps)
     last = lax.while_loop(unfinished, attempt, first)
 
-    report = judge(last.residual, tol, last.steps)
+    report = set_status(last.residual, tol, last.steps)
     rounded = last.stuck & (last.residual > tol)
     report = report._replace(status=jnp.where(rounded, Status.ROUNDING.value, report.status))
     unbounded = ~last.bounded & (last.stuck | (last.residual <= tol))
-    return last.state, flag(report, unbounded, Status.DIVERGED)
+    return last.state, worsen_status(report, unbounded, Status.DIVERGED)
 
 
 class _Iterate(NamedTuple):
@@ -187,7 +187,7 @@ def _find_root(
         # The geometric mean of the two usual steps. The Jacobian is not symmetric, so each of those
         # can vanish, explode or change sign.
         step = now.step * now.size / jnp.linalg.norm(error - now.error)
-        best, best_size = either(size < now.best_size, (point, size), (now.best, now.best_size))
+        best, best_size = tree_where(size < now.best_size, (point, size), (now.best, now.best_size))
         return _Iterate(point, error, size, step, best, best_size, now.steps + 1)
 
     step = jnp.asarray(FIRST_STEP, cov.dtype)

@@ -11,10 +11,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from sgm_jax.solver.backend import LANES
 from sgm_jax.solver.columns import Columns, mirrored, pick
 from sgm_jax.solver.covariance import Covariance
 from sgm_jax.solver.products import einsum, matmul
+from sgm_jax.solver.schedule import LANES
 
 
 class Pattern(NamedTuple):
@@ -91,7 +91,7 @@ def arrange(columns: Columns, capacity: int) -> Pattern:
     )
     row, mirror = _pack(origin, slots.index, 0), _pack(origin, mirrored(slots), own)
 
-    column = jnp.repeat(columns.owner, count**2, total_repeat_length=capacity)
+    column = jnp.repeat(columns.column, count**2, total_repeat_length=capacity)
     within = jnp.arange(capacity, dtype=jnp.int32) - (jnp.cumsum(count**2) - count**2)[column]
     target, source = jnp.divmod(within, count[column])
     # Spare blocks write past the last segment, where their sums are dropped.

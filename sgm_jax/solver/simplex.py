@@ -11,10 +11,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from sgm_jax.solver.backend import map_factorising
 from sgm_jax.solver.penalty import violation
 from sgm_jax.solver.products import matmul
-from sgm_jax.solver.solution import Report, Status, judge, largest
+from sgm_jax.solver.schedule import map_factorising
+from sgm_jax.solver.solution import Report, Status, largest, set_status
 from sgm_jax.solver.tableau import (
     RUNNING,
     Tableau,
@@ -24,7 +24,7 @@ from sgm_jax.solver.tableau import (
     refine,
     support,
 )
-from sgm_jax.solver.tiles import tiers
+from sgm_jax.solver.tiles import size_buckets
 
 TILE = 32  # Problems that pivot together: they share each pass over cov, and wait for the slowest.
 NARROWEST = 48  # Below this width a pivot costs little less, and each width has to be compiled.
@@ -74,7 +74,7 @@ def dual_simplex(
     steps = jnp.zeros(count, jnp.int32)
     report = Report(jnp.full_like(steps, status), steps, jnp.full(count, jnp.inf, cov.dtype))
     vertex = start._replace(theta=start.theta * scale)
-    for stage in tiers(NARROWEST, min(width, p)):
+    for stage in size_buckets(NARROWEST, min(width, p)):
         fits = jnp.count_nonzero(vertex.sign[:, :p], axis=1) <= stage
         pending = fits & (report.status == Status.TOO_NARROW.value)
         vertex, report, _ = lax.while_loop(
@@ -123,7 +123,7 @@ def _conclude(
     fitted, subgradient = matmul(pair, cov)
     primal = largest(violation(y, fitted - target, lam))
     dual = largest(violation(theta, -subgradient, jnp.ones_like(lam)))
-    report = judge(jnp.maximum(primal, dual), tol, tableau.steps)
+    report = set_status(jnp.maximum(primal, dual), tol, tableau.steps)
 
     # Repairs go on only while they help, so they cannot cycle on noise.
     repaired, overflows = primal_pivot(cov, lam, tableau)

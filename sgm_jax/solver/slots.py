@@ -7,11 +7,11 @@ Whoever calls it checks the optimality conditions over all of them.
 import jax.numpy as jnp
 from jax import Array, lax
 
-from sgm_jax.solver.backend import on_cpu
 from sgm_jax.solver.columns import Columns, compact, densify, mirrored, take
 from sgm_jax.solver.covariance import DenseCovariance
 from sgm_jax.solver.fista import Lasso, descend
 from sgm_jax.solver.hessians import DenseSymmetric, SlottedSymmetric
+from sgm_jax.solver.schedule import current
 
 # An entry whose gradient is this share of its penalty may join during the run.
 NEARLY = 0.95
@@ -26,7 +26,7 @@ def descend_on_slots(
 
     It is dense on an accelerator too, where `combine` is a dense product.
     """
-    if width is None or not on_cpu():
+    if width is None or not current().gathers:
         return descend(problem, x, gradient, tol, budget)
     hessian = problem.hessian
     assert isinstance(hessian, DenseSymmetric)

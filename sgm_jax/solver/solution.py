@@ -59,7 +59,7 @@ class Solution(NamedTuple):
     residual: Array
 
 
-def conclude(precision: Array, report: Report) -> Solution:
+def as_solution(precision: Array, report: Report) -> Solution:
     converged = report.status == Status.CONVERGED.value
     return Solution(precision, report.status, converged, report.steps, report.residual)
 
@@ -69,14 +69,14 @@ def largest(values: Array, axis: int | None = None) -> Array:
     return jnp.max(jnp.where(jnp.isnan(values), jnp.inf, values), axis)
 
 
-def judge(residual: Array, tol: Array, steps: Array) -> Report:
+def set_status(residual: Array, tol: Array, steps: Array) -> Report:
     """The report of a solve that ended at `residual`."""
     failure = jnp.where(jnp.isfinite(residual), Status.STEP_LIMIT.value, Status.DIVERGED.value)
     status = jnp.where(residual <= tol, Status.CONVERGED.value, failure)
     return Report(status.astype(jnp.int32), steps, residual)
 
 
-def flag(report: Report, condition: Array, status: Status) -> Report:
+def worsen_status(report: Report, condition: Array, status: Status) -> Report:
     """Worsen the report's status to `status` where `condition` holds."""
     worse = jnp.maximum(report.status, status.value)
     return report._replace(status=jnp.where(condition, worse, report.status))

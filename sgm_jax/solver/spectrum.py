@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array, lax
 
 from sgm_jax.solver.columns import Columns, Matrix, diagonal, pick
-from sgm_jax.solver.covariance import Covariance, DenseCovariance
+from sgm_jax.solver.covariance import Covariance
 from sgm_jax.solver.hessians import symmetrise
 from sgm_jax.solver.products import einsum, matmul
 
@@ -40,15 +40,10 @@ def ritz_values(times: Callable[[Array], Array], like: Array, steps: int) -> Arr
 
 
 def top_eigenvalue(cov: Covariance) -> Array:
-    def times(vector: Array) -> Array:
-        if isinstance(cov, DenseCovariance):
-            return matmul(cov.matrix, vector)
-        return matmul(cov.factor, matmul(vector, cov.factor)) + cov.shift * vector
-
-    return ritz_values(times, cov.variances, TOP_STEPS)[-1]
+    return ritz_values(cov.times_vector, cov.variances, TOP_STEPS)[-1]
 
 
-def bottom_bound(matrix: Matrix) -> Array:
+def smallest_eigenvalue_bound(matrix: Matrix) -> Array:
     """A lower bound on the smallest eigenvalue, in time linear in the number of entries."""
 
     def times(vector: Array) -> Array:
@@ -67,7 +62,7 @@ def exceeds(matrix: Array, floor: Array | float) -> Array:
     return jnp.all(jnp.diagonal(factor) > 0)
 
 
-def shortfall(matrix: Array, floor: Array | float) -> Array:
+def psd_correction(matrix: Array, floor: Array | float) -> Array:
     """The smallest positive semidefinite matrix that lifts all eigenvalues to `floor`."""
     values, vectors = jnp.linalg.eigh(matrix, symmetrize_input=False)
     return symmetrise(matmul(vectors * jnp.maximum(floor - values, 0), vectors.T))

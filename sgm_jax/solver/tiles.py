@@ -1,35 +1,38 @@
 """Work on some columns only, a tile at a time, with static shapes."""
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from sgm_jax.solver.backend import LANES, on_cpu
 from sgm_jax.solver.columns import pick
+from sgm_jax.solver.schedule import CPU, LANES, current
 
 Rows = TypeVar("Rows")
+
+# With fewer columns a tile costs more to gather and scatter than to solve.
+SMALLEST_TILE = 4
 
 
 def tile_size(entries_per_column: int, columns: int) -> int:
     """How many columns to take at once: what stays in a core's cache, or fills an accelerator."""
-    if on_cpu():
-        return min(columns, max(4, min(64, 2**17 // entries_per_column)))
-    return min(columns, max(4, 2**25 // entries_per_column))
+    schedule = current()
+    fitting = min(schedule.tile_columns, schedule.tile_entries // entries_per_column)
+    return min(columns, max(SMALLEST_TILE, fitting))
 
 
 def product_size(p: int, columns: int) -> int:
     """The `tile_size` for products with a p x p covariance."""
     # Past a few thousand variables no tile fits the cache, and a small one starves the product.
-    return tile_size(min(p, 2048) if on_cpu() else p, columns)
+    return min(columns, max(tile_size(p, columns), CPU.tile_columns))
 
 
-def tiers(narrowest: int, widest: int) -> list[int]:
+def size_buckets(narrowest: int, widest: int) -> list[int]:
     """Widths that about double up to `widest`. Each is compiled, so there are few."""
     half = LANES * -(-widest // (2 * LANES))
-    return [*tiers(narrowest, half), widest] if narrowest <= half < widest else [widest]
+    return [*size_buckets(narrowest, half), widest] if narrowest <= half < widest else [widest]
 
 
 def update_tiles(
@@ -51,9 +54,9 @@ def update_tiles(
     return lax.fori_loop(0, (last - first + size - 1) // size, step, rows)
 
 
-def map_tiles(function: Callable[[Rows], Array], rows: Rows, size: int) -> Array:
+def map_tiles(function: Callable[[Rows], Any], rows: Rows, size: int) -> Any:
     """`function` of all rows, which gives one result for each, computed `size` rows at a time."""
     count = len(jax.tree.leaves(rows)[0])
     chosen = jnp.minimum(jnp.arange(-(-count // size) * size), count - 1).reshape(-1, size)
     result = lax.map(lambda at: function(jax.tree.map(lambda part: pick(part, at), rows)), chosen)
-    return lax.collapse(result, 0, 2)[:count]
+    return jax.tree.map(lambda part: lax.collapse(part, 0, 2)[:count], result)

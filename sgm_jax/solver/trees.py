@@ -1,15 +1,26 @@
-"""Choosing between two states of a loop."""
+"""Operations on every array of a pytree."""
 
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 Tree = TypeVar("Tree")
 
 
-def either(condition: Array, new: Tree, old: Tree) -> Tree:
+def numpy_for(array: Any) -> Any:
+    """`jax.numpy` for a JAX array and otherwise NumPy, for code that runs in either."""
+    return jnp if isinstance(array, Array) else np
+
+
+def last_of(stacked: Tree) -> Tree:
+    """The last of the trees that are stacked along the first axis."""
+    return jax.tree.map(lambda part: part[-1], stacked)
+
+
+def tree_where(condition: Array, new: Tree, old: Tree) -> Tree:
     """`where`, for each array of a pytree. A vector of conditions runs along the first axes."""
 
     def choose(new: Array, old: Array) -> Array:

@@ -14,15 +14,24 @@ from jax import Array, lax
 from sgm_jax.solver.candidates import BUCKETS, strongest
 from sgm_jax.solver.column_lassos import ColumnLassos
 from sgm_jax.solver.columns import Columns, pick, put, take
-from sgm_jax.solver.fista import can_improve, descend, reachable, rounding_floor, unstarted, verdict
+from sgm_jax.solver.fista import (
+    can_improve,
+    descend,
+    reachable,
+    rounding_floor,
+    runs_away,
+    set_status_near_floor,
+    unstarted,
+)
 from sgm_jax.solver.penalty import violation, weigh
-from sgm_jax.solver.solution import Report, Status, flag, largest
-from sgm_jax.solver.tiles import product_size, tiers, tile_size, update_tiles
+from sgm_jax.solver.solution import Report, Status, largest, worsen_status
+from sgm_jax.solver.tiles import product_size, size_buckets, tile_size, update_tiles
 
+# A narrower tile is no faster, and each width has to be compiled.
 NARROWEST = 32
-# One rung down a path, about two entries join a column for each that violates at first. Under a
+# One step down a path, about two entries join a column for each that violates at first. Under a
 # common factor nearly all violate and few join, so a column at most doubles, or takes in 24.
-INTAKE, LEAST_INTAKE = 2, 24
+GROWTH, LEAST_GROWTH = 2, 24
 # A tile aims this far below the tolerance. Steps are cheaper than another round.
 INNER_SHARE = 0.5
 
@@ -34,7 +43,7 @@ class WorkingSet(NamedTuple):
         columns: The support, in the leading slots.
         size: The number of used slots.
         candidates: (m, BUCKETS) Entries outside the support, strongest first.
-        pull: (m, BUCKETS) About the lams below which they violate their conditions. These are
+        score: (m, BUCKETS) About the lams below which they violate their conditions. These are
             only counted, and are not in the order of `candidates`.
         residual: The largest violation of the optimality conditions.
         steps: The steps of the last run.
@@ -43,7 +52,7 @@ class WorkingSet(NamedTuple):
     columns: Columns
     size: Array
     candidates: Array
-    pull: Array
+    score: Array
     residual: Array
     steps: Array
 
@@ -51,9 +60,9 @@ class WorkingSet(NamedTuple):
 def open_working_set(columns: Columns) -> WorkingSet:
     """Start from columns whose used slots come first."""
     size = jnp.sum(columns.used, axis=1, dtype=jnp.int32)
-    candidates = jnp.repeat(columns.owner[:, None], BUCKETS, axis=1)
-    pull = jnp.zeros(candidates.shape, columns.value.dtype)
-    return WorkingSet(columns, size, candidates, pull, pull[:, 0], jnp.zeros_like(size))
+    candidates = jnp.repeat(columns.column[:, None], BUCKETS, axis=1)
+    score = jnp.zeros(candidates.shape, columns.value.dtype)
+    return WorkingSet(columns, size, candidates, score, score[:, 0], jnp.zeros_like(size))
 
 
 def _solve_tile(
@@ -61,9 +70,9 @@ def _solve_tile(
 ) -> WorkingSet:
     """Fill `width` slots with candidates, descend, and drop the entries that ended at zero."""
     index, value = tile.columns
-    owner = index[:, :1]
+    column = index[:, :1]
     turn = jnp.arange(width, dtype=jnp.int32) - tile.size[:, None]
-    offered = jnp.where(turn < BUCKETS, take(tile.candidates, turn.clip(0, BUCKETS - 1)), owner)
+    offered = jnp.where(turn < BUCKETS, take(tile.candidates, turn.clip(0, BUCKETS - 1)), column)
     columns = Columns(jnp.where(turn < 0, index[:, :width], offered), value[:, :width])
 
     lasso = problem.restrict(columns, lam)
@@ -74,21 +83,27 @@ def _solve_tile(
     count = jnp.cumsum(keep, axis=1, dtype=jnp.int32)
     # Each dropped entry goes to an unused slot, counted from the end.
     slot = jnp.where(keep, count - 1, width - 1 - jnp.arange(width, dtype=jnp.int32) + count)
-    index = put(jnp.broadcast_to(owner, index.shape), slot, jnp.where(keep, columns.index, owner))
+    index = put(jnp.broadcast_to(column, index.shape), slot, jnp.where(keep, columns.index, column))
     value = put(jnp.zeros_like(value), slot, x)
     steps = jnp.full_like(tile.steps, steps)
     return tile._replace(columns=Columns(index, value), size=count[:, -1], steps=steps)
 
 
 def _check_tile(problem: ColumnLassos, lam: Array, tol: Array, tile: WorkingSet) -> WorkingSet:
-    gradient, slope = problem.survey(tile.columns)
-    weights, owner = problem.weights_of(tile.columns), tile.columns.index[:, :1]
+    gradient, slope = problem.full_gradient(tile.columns)
+    weights, column = problem.weights_of(tile.columns), tile.columns.index[:, :1]
     inside = violation(tile.columns.value, gradient, problem.penalty(tile.columns, lam))
     penalty = weigh(lam, weights)
     outside = jnp.max(jnp.where(slope > penalty, slope - penalty, 0), axis=1)
     residual = jnp.maximum(largest(inside, axis=1), outside)
-    candidates, pull = strongest(jnp.where(slope > tol, (slope - tol) / weights, 0), owner)
-    return tile._replace(candidates=candidates, pull=pull, residual=residual)
+    # An infinite residual gives the status `DIVERGED`. A regression is always bounded.
+    value = tile.columns.value
+    terms = value * pick(problem.cov.variances, tile.columns.index)
+    size, bend = jnp.sum(value * terms, axis=1), jnp.sum(value * gradient, axis=1) + value[:, 0]
+    unbounded = runs_away(size, bend, rounding_floor(terms)) & (size > 0) & (not problem.regress)
+    residual = jnp.where(unbounded, jnp.inf, residual)
+    candidates, score = strongest(jnp.where(slope > tol, (slope - tol) / weights, 0), column)
+    return tile._replace(candidates=candidates, score=score, residual=residual)
 
 
 def minimise_columns(
@@ -97,20 +112,20 @@ def minimise_columns(
     """Solve the columns of `state`, starting from it."""
     count, widest = state.columns.index.shape
     variances = problem.cov.variances
-    widths = tiers(NARROWEST, widest)
+    widths = size_buckets(NARROWEST, widest)
 
     def round_(carry: tuple[WorkingSet, Array, Report]) -> tuple[WorkingSet, Array, Report]:
         state, floor, report = carry
         aim = jnp.maximum(tol, floor)
-        violators = jnp.sum(state.pull > lam, axis=1, dtype=jnp.int32)
-        intake = jnp.minimum(INTAKE * violators + INTAKE, jnp.maximum(state.size, LEAST_INTAKE))
+        violators = jnp.sum(state.score > lam, axis=1, dtype=jnp.int32)
+        growth = jnp.minimum(GROWTH * violators + GROWTH, jnp.maximum(state.size, LEAST_GROWTH))
         unfinished = state.residual > aim
-        need = jnp.where(unfinished, jnp.minimum(state.size + intake, widest), 0)
+        need = jnp.where(unfinished, jnp.minimum(state.size + growth, widest), 0)
         queue = jnp.argsort(need)
         ends = jnp.sum(need[:, None] <= jnp.array([0, *widths], jnp.int32), axis=0)
 
         state = state._replace(steps=jnp.zeros_like(state.steps))
-        for tier, width in enumerate(widths):
+        for bucket, width in enumerate(widths):
             solve = partial(
                 _solve_tile,
                 problem,
@@ -120,7 +135,7 @@ def minimise_columns(
                 width,
             )
             size = tile_size(width**2, count)
-            state = update_tiles(solve, state, queue, ends[tier], ends[tier + 1], size)
+            state = update_tiles(solve, state, queue, ends[bucket], ends[bucket + 1], size)
         check = partial(_check_tile, problem, lam, aim)
         state = update_tiles(
             check, state, queue, ends[0], ends[-1], product_size(len(variances), count)
@@ -129,9 +144,11 @@ def minimise_columns(
         residual = largest(state.residual)
         floor = rounding_floor(state.columns.value * pick(variances, state.columns.index))
         floor = reachable(floor, residual, report, jnp.max(state.steps))
-        report = verdict(residual, floor, tol, report.steps + jnp.maximum(jnp.max(state.steps), 1))
-        full = (state.size == widest) & jnp.any(state.pull > lam, axis=1)
-        return state, floor, flag(report, jnp.any(full), Status.TOO_NARROW)
+        report = set_status_near_floor(
+            residual, floor, tol, report.steps + jnp.maximum(jnp.max(state.steps), 1)
+        )
+        full = (state.size == widest) & jnp.any(state.score > lam, axis=1)
+        return state, floor, worsen_status(report, jnp.any(full), Status.TOO_NARROW)
 
     state = state._replace(residual=jnp.full_like(state.residual, jnp.inf))
     start = state, jnp.zeros_like(lam), unstarted(lam.dtype)

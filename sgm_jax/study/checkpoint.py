@@ -10,8 +10,8 @@ import numpy as np
 from jax.experimental import multihost_utils
 from numpy.typing import NDArray
 
-from sgm_jax.data.atomic import atomic_write
-from sgm_jax.driver.storage import plain
+from sgm_jax.io.atomic import atomic_write
+from sgm_jax.results.storage import plain
 
 FORMAT, VERSION = "sgm_jax.study", 1
 HEADER = "study.json"
@@ -41,11 +41,11 @@ def open_folder(folder: Path, settings: dict[str, Any]) -> None:
 
 
 def write_chunk(
-    folder: Path, method: str, members: NDArray[Any], rows: NDArray[Any], seconds: float
+    folder: Path, method: str, replicates: NDArray[Any], rows: NDArray[Any], seconds: float
 ) -> None:
     if jax.process_index() == 0:
-        with atomic_write(folder / f"{method}.{members[0]:09d}.npz") as file:
-            np.savez(file, replicate=members, rows=rows, seconds=seconds)
+        with atomic_write(folder / f"{method}.{replicates[0]:09d}.npz") as file:
+            np.savez(file, replicate=replicates, rows=rows, seconds=seconds)
 
 
 def read_chunks(folder: Path, method: str, rows: NDArray[Any]) -> tuple[NDArray[np.bool_], float]:

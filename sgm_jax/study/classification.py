@@ -8,11 +8,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from sgm_jax.checks import require_count
 from sgm_jax.data.inputs import Floats, as_batch, listed
-from sgm_jax.driver.fit import fit_matrices
-from sgm_jax.driver.settings import Compute, Settings, require_count
+from sgm_jax.driver.fit import fit_covariance
+from sgm_jax.runtime.plan import Compute
 from sgm_jax.study.simulation import Study, settings_for
 from sgm_jax.study.tables import summarise
+from sgm_jax.tuning.settings import Settings
 
 Codes = NDArray[np.intp]
 MEASURES = ("sensitivity", "specificity", "mcc", "nonzero_ratio")
@@ -33,8 +35,8 @@ class Discriminant(NamedTuple):
 
 
 def _means(rows: Floats, codes: Codes) -> Floats:
-    members, seen = (codes == np.arange(codes.max() + 1)[:, None]).astype(float), ~np.isnan(rows)
-    return np.asarray(members @ np.where(seen, rows, 0) / np.maximum(members @ seen, 1))
+    replicates, seen = (codes == np.arange(codes.max() + 1)[:, None]).astype(float), ~np.isnan(rows)
+    return np.asarray(replicates @ np.where(seen, rows, 0) / np.maximum(replicates @ seen, 1))
 
 
 def _centre_within(rows: Floats, codes: Codes) -> Floats:
@@ -43,6 +45,16 @@ def _centre_within(rows: Floats, codes: Codes) -> Floats:
 
 def discriminant(rows: Any, labels: Any, precision: Any) -> Discriminant:
     """LDA with the rows' class means and shares, and the given within-class precision.
+
+    Args:
+        rows, labels: The training rows, and the class of each.
+        precision: (p, p) An estimate from the rows less their class means.
+
+    Returns:
+        The rule, whose `predict` classifies new rows.
+
+    Reference:
+        Yin, Song and Zou, "A simple method for estimating Gaussian graphical models", Section 4.2.
 
     >>> rule = discriminant([[0.0], [1.0], [4.0], [5.0]], ["a", "a", "b", "b"], np.eye(1))
     >>> rule.predict([[2.0], [3.0]]).tolist()
@@ -120,13 +132,27 @@ def classify(
     covariance, tunes on the second's and tests on the third. All splits are fitted as one batch.
 
     Args:
+        data, labels: A complete table, and the class of each of its rows.
+        methods, seed, settings, compute: As for `simulate`.
+        splits: The number of random splits.
         screen: How many columns to keep. By default two more than the training rows, as the
             paper's 35 are.
         positive: The class whose sensitivity is reported. By default the last in sorted order.
+
+    Returns:
+        Each split's sensitivity, specificity, MCC and share of nonzeros, and their means.
+
+    Reference:
+        Yin, Song and Zou, "A simple method for estimating Gaussian graphical models", Section 4.2.
+
+    >>> labels = np.repeat([0, 1], 30)
+    >>> rows = np.random.default_rng(0).standard_normal((60, 4)).cumsum(axis=1)
+    >>> float(classify(rows + 9 * labels[:, None], labels, splits=2).table.mcc[0])
+    1.0
     """
     require_count("splits", splits)
     batch, labels = as_batch("data", data), np.asarray(labels)
-    rows = np.asarray(batch.members[0], float)
+    rows = np.asarray(batch.replicates[0], float)
     if not batch.single or labels.shape != (len(rows),):
         raise ValueError(f"labels must name the class of each of the table's {len(rows)} rows")
     if not np.isfinite(rows).all() or pd.isna(labels).any():
@@ -151,7 +177,7 @@ def classify(
     frames, seconds = [], {}
     for method, own in settings_for(methods, settings).items():
         clock = time.perf_counter()
-        fits = fit_matrices(own, cov, n, validation, compute=compute)
+        fits = fit_covariance(cov, n, own, validation=validation, compute=compute)
         seconds[method] = time.perf_counter() - clock
         scores = [_scores(*each, code) for each in zip(drawn, fits.precision, strict=True)]
         frame = pd.DataFrame(scores, columns=list(MEASURES)).reset_index(names="replicate")

@@ -10,15 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from sgm_jax.data.inputs import Floats
-from sgm_jax.driver import devices
-from sgm_jax.driver.batch import Members
-from sgm_jax.driver.chunk import Chunk, Mask
-from sgm_jax.driver.plan import Plan
-from sgm_jax.driver.settings import Settings, require_count
-from sgm_jax.solver.covariance import DenseCovariance
+from sgm_jax.checks import require_count
+from sgm_jax.data.inputs import Floats, Labels, Mask
+from sgm_jax.runtime import devices
+from sgm_jax.runtime.plan import Plan
 from sgm_jax.study.models import check_model, draw_replicate
-from sgm_jax.tuning.folds import Sample
+from sgm_jax.tuning.folds import Sample, from_covariances
 
 # One of the paper's models, a precision matrix, or a function that draws one.
 Model = int | Floats | Callable[[np.random.Generator], Floats]
@@ -39,9 +36,9 @@ def _draw(
     truth, covariances = draw_replicate(given, n, p, seed, index)
     covariances = covariances.astype(float)
     scale = jnp.sqrt(jnp.diagonal(covariances[0])) if standardize else jnp.ones(p)
-    train, held_out = map(DenseCovariance, covariances[:, None] / (scale[:, None] * scale))
-    rows = jnp.full(1, n, float)
-    return Sample(train, held_out, rows, rows, jnp.ones(1), scale), truth.astype(float)
+    train, held_out = covariances / (scale[:, None] * scale)
+    sample = from_covariances(train, held_out, jnp.array(n, float))._replace(scale=scale)
+    return sample, truth.astype(float)
 
 
 def _checked(matrix: Any) -> Floats:
@@ -104,18 +101,17 @@ class Draws:
         return f"custom-{hashlib.sha256(first.tobytes()).hexdigest()[:8]}"
 
     def chunk(
-        self, settings: Settings, plan: Plan, members: Members, active: Mask
-    ) -> tuple[Chunk, Array]:
-        """The members' samples, and their true precision matrices."""
+        self, standardize: bool, plan: Plan, replicates: Labels, active: Mask
+    ) -> tuple[Sample, Array]:
+        """The replicates' samples, and their true precision matrices."""
         number = self.model if isinstance(self.model, int) else None
         common = self.model if isinstance(self.model, np.ndarray) else None
         own = (
-            np.stack([self._truth_or_nan(int(i)) for i in members])
+            np.stack([self._truth_or_nan(int(i)) for i in replicates])
             if callable(self.model)
             else None
         )
         shared = devices.place(plan, (np.int32(self.seed), common), shared=True)
-        each = devices.place(plan, (members.astype(np.int32), own))
-        static = number, self.n, self.p, settings.standardize
+        static, each = (number, self.n, self.p, standardize), (replicates.astype(np.int32), own)
         sample, truth = devices.launch(plan, _draw, static, shared, active, *each)
-        return Chunk(settings, plan, sample, members, active), truth
+        return sample, truth

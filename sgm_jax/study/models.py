@@ -10,8 +10,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.linalg import block_diag, solve_triangular, toeplitz
 
-from sgm_jax.solver.backend import map_factorising
 from sgm_jax.solver.products import matmul
+from sgm_jax.solver.schedule import map_factorising
 from sgm_jax.solver.spectrum import ends
 
 BANDS = {1: (1.0, 0.3), 2: (1.0, 0.4, 0.3, 0.2)}

@@ -9,18 +9,21 @@ import numpy as np
 import pandas as pd
 from jax import Array, lax
 
-from sgm_jax.driver import devices
-from sgm_jax.driver.alerts import alert
-from sgm_jax.driver.batch import Batcher, Members
-from sgm_jax.driver.chunk import Mask
-from sgm_jax.driver.plan import Plan, Shape
-from sgm_jax.driver.settings import Compute, Settings, require_count
+from sgm_jax.checks import require_count
+from sgm_jax.data.inputs import Labels, Mask
+from sgm_jax.driver.jobs import set_up, shape_of
+from sgm_jax.results.alerts import alert
+from sgm_jax.runtime.batch import Batcher
+from sgm_jax.runtime.devices import Chunk
+from sgm_jax.runtime.plan import Compute, Plan, make_plan
 from sgm_jax.solver.columns import densify
+from sgm_jax.solver.trees import last_of
 from sgm_jax.study.draws import Draws, Model
 from sgm_jax.study.simulation import settings_for
-from sgm_jax.tuning import ladder
+from sgm_jax.tuning import grids
 from sgm_jax.tuning.folds import Sample
-from sgm_jax.tuning.stages import Knobs, Pilot, Spec, final_paths, last_fold
+from sgm_jax.tuning.settings import Settings
+from sgm_jax.tuning.stages import Config, Hyperparameters, Pilot, final_problems, tune_pilot
 
 # A path is left once it has this many false entries for each true one. It will not come back.
 HOPELESS = 0.5
@@ -33,36 +36,40 @@ class _Attempt(NamedTuple):
 
 
 def _recovers(
-    spec: Spec, _: None, sample: Sample, knobs: Knobs, pilot: Pilot | None, truth: Array
+    config: Config,
+    _: None,
+    sample: Sample,
+    hyper: Hyperparameters,
+    pilot: Pilot | None,
+    truth: Array,
 ) -> tuple[Array, Array]:
-    """Whether some penalty on a fine ladder gives exactly the true signs, and the worst status."""
-    path = last_fold(final_paths(spec, None, sample, knobs, pilot))
-    rungs = jnp.append(ladder.even_ladder(path.top(), knobs.power, 1 / ladder.LATTICE), jnp.nan)
+    """The worst status, and whether some penalty on a fine grid gives exactly the true signs."""
+    problem = last_of(final_problems(config, None, sample, hyper, pilot)[0])
+    lams = jnp.append(grids.even(problem.lambda_max(), hyper.power, 1 / grids.LATTICE), jnp.nan)
 
-    def step(walk: tuple[Any, ...]) -> tuple[Any, ...]:
-        rung, state, status, _, _ = walk
-        state, report = path.solve(state, rungs[rung], knobs.tol, spec.max_steps)
-        signs = jnp.sign(densify(path.estimate(state)))
+    def step(carry: tuple[Any, ...]) -> tuple[Any, ...]:
+        place, state, status, _, _ = carry
+        state, report = problem.solve(state, lams[place], hyper.tol, config.max_steps)
+        signs = jnp.sign(densify(problem.estimate(state)))
         hopeless = jnp.sum((signs != 0) & (truth == 0)) > HOPELESS * jnp.sum(truth != 0)
         recovered = jnp.all(signs == jnp.sign(truth))
-        ended = recovered | hopeless | jnp.isnan(rungs[rung + 1])
-        return rung + 1, state, jnp.maximum(status, report.status), recovered, ended
+        ended = recovered | hopeless | jnp.isnan(lams[place + 1])
+        return place + 1, state, jnp.maximum(status, report.status), recovered, ended
 
-    status = jnp.int32(0) if pilot is None else pilot.tuned.report.status
-    start: tuple[Any, ...] = (0, path.start(), status, False, False)
-    return lax.while_loop(lambda walk: ~walk[4], step, start)[2:4]
+    status = jnp.int32(0) if pilot is None else pilot.choice.report.status
+    start: tuple[Any, ...] = (0, problem.start(), status, False, False)
+    return lax.while_loop(lambda carry: ~carry[4], step, start)[2:4]
 
 
 def _attempts(
-    draws: Draws, settings: Settings, plan: Plan, members: Members, wanted: Mask
+    draws: Draws, settings: Settings, plan: Plan, replicates: Labels, wanted: Mask
 ) -> list[_Attempt]:
-    chunk, truth = draws.chunk(settings, plan, members, wanted)
-    knobs = chunk.knobs(chunk.first_ridge, power=settings.power or 1.0)
-    pilot = chunk.pilot(knobs, wanted)
-    found = chunk.launch(_recovers, None, wanted, knobs, pilot, truth)
-    return [
-        _Attempt(*row) for row in zip(*(part[wanted] for part in devices.fetch(found)), strict=True)
-    ]
+    sample, truth = draws.chunk(bool(settings.standardize), plan, replicates, wanted)
+    run, (config, hyper) = Chunk(plan, wanted), set_up(settings, plan, replicates, draws.p)
+    stage = config.of_a_stage()
+    pilot = None if config.method.pilot is None else run(tune_pilot, stage, sample, hyper)
+    found = run(_recovers, stage, sample, hyper, pilot, truth)
+    return [_Attempt(*row) for row in zip(*(part[wanted] for part in found), strict=True)]
 
 
 def recovery_curve(
@@ -78,10 +85,20 @@ def recovery_curve(
     """For each n in `sizes`: how often some lam1 gives exactly the true graph, with its signs.
 
     That is the event of which the recovery theorems speak. A pilot is tuned on a validation
-    sample. The other arguments are those of `simulate`.
+    sample.
+
+    Args:
+        model, p, methods, replicates, seed, settings: As for `simulate`.
+        sizes: The numbers of rows.
 
     Returns:
         `method`, `p`, `n`, `probability` and `probability_se`.
+
+    Reference:
+        Yin, Song and Zou, "A simple method for estimating Gaussian graphical models", Theorem 2.
+
+    >>> recovery_curve(1, [2000], p=5, replicates=2).probability.tolist()
+    [1.0]
     """
     require_count("replicates", replicates)
     rows = []
@@ -90,10 +107,9 @@ def recovery_curve(
             raise ValueError(f"{method} chooses among several paths, so it has no recovery curve")
         for n in sizes:
             draws = Draws.of(model, n, p, seed)
-            shape = Shape(replicates, draws.p, n, folds=1)
-            attempts = Batcher(
-                partial(_attempts, draws, own), shape, own, Compute("dense")
-            ).records()
+            shape, compute = shape_of(own, replicates, draws.p, n), Compute("dense")
+            job, plan = partial(_attempts, draws, own), make_plan(shape, compute)
+            attempts = Batcher(job, shape, plan, compute, method).records()
             alert(attempts, single=False)
             share = np.mean([attempt.recovered for attempt in attempts])
             rows.append((method, draws.p, n, share, np.sqrt(share * (1 - share) / replicates)))

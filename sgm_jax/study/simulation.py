@@ -12,18 +12,21 @@ import numpy as np
 import pandas as pd
 from jax import Array
 
-from sgm_jax.driver import devices
-from sgm_jax.driver.alerts import alert
-from sgm_jax.driver.batch import Batcher, Members
-from sgm_jax.driver.chunk import Mask
-from sgm_jax.driver.plan import Plan, Shape
-from sgm_jax.driver.settings import Compute, Settings, require_count
+from sgm_jax.checks import require_count
+from sgm_jax.data.inputs import Labels, Mask
+from sgm_jax.driver.jobs import set_up, shape_of
+from sgm_jax.results.alerts import alert
+from sgm_jax.runtime.batch import Batcher
+from sgm_jax.runtime.devices import Chunk
+from sgm_jax.runtime.plan import Compute, Plan, make_plan
 from sgm_jax.solver.columns import Matrix, densify
 from sgm_jax.solver.solution import Status
 from sgm_jax.study import checkpoint as checkpoints
 from sgm_jax.study.draws import Draws, Model
 from sgm_jax.study.measures import Measures, measure
 from sgm_jax.study.tables import format_table, summarise
+from sgm_jax.tuning.select import select
+from sgm_jax.tuning.settings import Settings
 
 ROW = np.dtype([(name, np.float64) for name in Measures._fields] + [("status", np.int32)])
 
@@ -55,20 +58,23 @@ class Study:
         return self.format()
 
 
-def _measure(precision: Matrix, scale: Array, truth: Array) -> Measures:
+def _measure(
+    _: None, factors: None, precision: Matrix, scale: Array, rescaling: Array, truth: Array
+) -> Measures:
+    scale = scale / rescaling
     return measure(densify(precision) / (scale[:, None] * scale), truth)
 
 
 def _trials(
-    draws: Draws, settings: Settings, plan: Plan, members: Members, wanted: Mask
+    draws: Draws, settings: Settings, plan: Plan, replicates: Labels, wanted: Mask
 ) -> list[_Trial]:
-    chunk, truth = draws.chunk(settings, plan, members, wanted)
-    outcome = chunk.solve()
-    estimate = outcome.precision, outcome.sample.scale
-    measures = devices.fetch(devices.apply(plan, _measure, wanted, *estimate, truth))
+    sample, truth = draws.chunk(bool(settings.standardize), plan, replicates, wanted)
+    run, (config, hyper) = Chunk(plan, wanted), set_up(settings, plan, replicates, draws.p)
+    best = select(run, config, sample, hyper)
+    measures = run(_measure, None, best.precision, sample.scale, best.hyper.rescaling, truth)
     rows = np.column_stack(measures)[wanted].tolist()
     # A generator's matrix that was refused is NaN, and so are its risks.
-    status = np.where(np.isnan(measures.frobenius), Status.INVALID, outcome.status)
+    status = np.where(np.isnan(measures.frobenius), Status.INVALID, best.status)
     return [_Trial(code, tuple(row)) for code, row in zip(status, rows, strict=False)]
 
 
@@ -107,11 +113,20 @@ def simulate(
     Args:
         model: One of the paper's models 1 to 4; a precision matrix; or a function from a NumPy
             `Generator` to one, which is called for each replicate.
+        n: The rows of each sample.
         p: The number of variables, for the paper's models.
         methods: By default the one in `settings`, which is "sgm".
+        replicates: The number of samples.
         seed: With its index, it decides all of a replicate's draws.
         settings: Shared by the methods, such as `Settings(ridge=0.05)`.
         checkpoint: A folder for finished chunks. The same call resumes from it.
+        compute: As for `fit`.
+
+    Returns:
+        Every replicate's measures, and their means and standard errors.
+
+    Reference:
+        Yin, Song and Zou, "A simple method for estimating Gaussian graphical models", Section 4.1.
 
     >>> study = simulate(1, n=200, p=10, replicates=4)
     >>> float(study.table.sensitivity[0]) > 0.95
@@ -123,8 +138,11 @@ def simulate(
         raise ValueError(
             "a study tunes on a validation covariance: it takes no criterion or transform"
         )
-    shape, compute = Shape(replicates, draws.p, n, folds=1), compute or Compute()
-    batchers = {m: Batcher(partial(_trials, draws, s), shape, s, compute) for m, s in each.items()}
+    compute, batchers = compute or Compute(), {}
+    for method, own in each.items():
+        shape = shape_of(own, replicates, draws.p, n)
+        plan = make_plan(shape, compute)
+        batchers[method] = Batcher(partial(_trials, draws, own), shape, plan, compute, method)
     labels = {"model": draws.name, "n": draws.n, "p": draws.p}
     folder = None if checkpoint is None else Path(checkpoint)
     if folder is not None:
@@ -146,13 +164,13 @@ def simulate(
 
 
 def _run(batcher: Batcher[_Trial], folder: Path | None) -> tuple[Any, float]:
-    rows, method = np.zeros(batcher.shape.replicates, ROW), batcher.settings.method
+    rows, method = np.zeros(batcher.shape.replicates, ROW), batcher.label
     done, seconds = (None, 0.0) if folder is None else checkpoints.read_chunks(folder, method, rows)
     clock = time.perf_counter()
-    for members, trials in batcher.chunks(done):
-        rows[members] = [(*trial.measures, trial.status) for trial in trials]
+    for replicates, trials in batcher.chunks(done):
+        rows[replicates] = [(*trial.measures, trial.status) for trial in trials]
         spent = time.perf_counter() - clock
         clock, seconds = clock + spent, seconds + spent
         if folder is not None:
-            checkpoints.write_chunk(folder, method, members, rows[members], spent)
+            checkpoints.write_chunk(folder, method, replicates, rows[replicates], spent)
     return rows, seconds

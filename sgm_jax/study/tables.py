@@ -5,8 +5,8 @@ from typing import Any
 
 import pandas as pd
 
-from sgm_jax.driver.settings import require_one_of
 from sgm_jax.solver.solution import Status
+from sgm_jax.tuning.settings import require_one_of
 
 STYLES = ("text", "csv", "latex")
 

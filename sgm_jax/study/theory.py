@@ -114,19 +114,19 @@ def irrepresentability(
 
     The method's guarantee of recovering the graph requires a value below 1.
 
-    Parameters
-    ----------
-    precision
-        A symmetric positive definite matrix of shape ``(p, p)``.
-    method
-        ``"glasso"`` for ``Gamma = Sigma (x) Sigma`` (Ravikumar et al., 2011), or ``"dtrace"`` for
-        ``Gamma = (Sigma (x) I + I (x) Sigma) / 2`` (Zhang and Zou, 2014).
-    tolerance
-        An entry or an asymmetry of at most ``tolerance * sqrt(Theta[i, i] Theta[j, j])`` is taken
-        for rounding noise and removed. Raise it for a matrix that was inverted in float32.
+    Args:
+        precision: A symmetric positive definite (p, p) matrix.
+        method: "glasso" for `Gamma = Sigma (x) Sigma`, or "dtrace" for
+            `Gamma = (Sigma (x) I + I (x) Sigma) / 2`.
+        tolerance: An entry or an asymmetry of at most `tolerance * sqrt(Theta[i, i] Theta[j, j])`
+            is taken for rounding noise. Raise it for a matrix that was inverted in float32.
 
-    Examples
-    --------
+    Returns:
+        That row sum.
+
+    Reference:
+        Ravikumar, Wainwright, Raskutti and Yu (2011), and Zhang and Zou (2014).
+
     >>> from sgm_jax.study.graphs import diamond
     >>> round(irrepresentability(diamond(0.25), "glasso"), 2)
     1.25
@@ -144,10 +144,17 @@ def irrepresentability(
 
 
 def theorem_constants(precision: ArrayLike, *, tolerance: float = _TOLERANCE) -> TheoremConstants:
-    """The constants of Theorem 2 for a precision matrix; arguments as in `irrepresentability`.
+    """The constants of Theorem 2 for a precision matrix.
 
-    Examples
-    --------
+    Args:
+        precision, tolerance: As for `irrepresentability`.
+
+    Returns:
+        The constants, with the bounds on the penalty and on the errors that they give.
+
+    Reference:
+        Yin, Song and Zou, "A simple method for estimating Gaussian graphical models", Theorem 2.
+
     >>> from sgm_jax.study.graphs import chain
     >>> constants = theorem_constants(chain(10, strength=0.4))
     >>> constants.min_signal, constants.max_column_support, constants.support_size

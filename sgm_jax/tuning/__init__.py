@@ -1,1 +1,1 @@
-"""Pure JAX: fold covariances, criteria and the penalty search that all methods share."""
+"""Pure JAX: folds, criteria, the search, and `select.py`, which is the tuned estimator."""

@@ -1,17 +1,16 @@
 """The criteria: how each scores a penalty, where it seeks a better one, and which it chooses."""
 
-import math
 from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 
-from sgm_jax.methods.losses import gaussian_loss
-from sgm_jax.tuning.ladder import LATTICE, LONG_STEP, SHORT_STEP, snap
+from sgm_jax.methods.losses import gaussian, gaussian_loss
+from sgm_jax.tuning.grids import LATTICE, LONG_STEP, SHORT_STEP, snap
 
 # A held-out loss has passed its minimum when it has risen by this share of its size. Once it has
-# also fallen by that much, the curve is known not to be flat, and a slight rise is enough.
+# also fallen by that much, the curve is context not to be flat, and a slight rise is enough.
 CLEAR_RISE, SLIGHT_RISE = 1e-2, 3e-4
 # A rise of this share of the loss, from the best penalty to the next, is too sharp for a parabola.
 SHARP_RISE = 0.05
@@ -22,7 +21,7 @@ PATIENCE = 5.0
 # The EBIC often rises before it falls, while new edges are charged for but still shrunk to nothing.
 # Below the noise level that rise stayed under the charge for 0.35 p edges in 720 random models.
 EBIC_RISE = 0.5
-# The EBIC is searched to this share of n p, in steps down to this many octaves.
+# The EBIC is searched to this share of n p, in log2 steps down to this size.
 EBIC_MARGIN, FINEST_STEP = 5e-4, 1 / 32
 STARS_THRESHOLD = 0.1
 # A column's loss reaches this size when the others explain nine tenths of its variance.
@@ -47,22 +46,27 @@ class Curve(NamedTuple):
     converged: Array
 
 
-class Evidence(NamedTuple):
+class ScoreContext(NamedTuple):
     """What a criterion knows of a stage, whatever the penalty.
 
     Attributes:
         cov: The covariance of all rows, if it is formed.
         share: Each fold's share of the held-out rows.
         n: The effective number of rows.
+        mask: The columns that are not padding.
         noise: About the penalty below which noise makes edges. Above it, a score may yet fall.
     """
 
     cov: Array | None
     share: Array
     n: Array
-    p: int
+    mask: Array
     gamma: Array
     noise: Array
+
+    @property
+    def p(self) -> Array:
+        return jnp.sum(self.mask, dtype=self.share.dtype)
 
 
 class Criterion(NamedTuple):
@@ -76,25 +80,26 @@ class Criterion(NamedTuple):
         passed: Whether no penalty below the one at a given place is worth trying.
         refine: A penalty worth trying once the grid has ended, or NaN. Its last argument says
             whether it is asked for the first time.
-        step: That of its grid, in octaves.
+        step: That of its grid, in log2.
         refinements: The most penalties to try after the grid.
-        slack: While it searches, a solve stops at this share of the noise in the gradient.
+        tolerance: While it searches, a solve stops at this share of the noise in the gradient. At
+            ten times the default, a third of the choices depend on how often the loop is tested.
         ranks_fits: Whether its scores can be compared between ridges or variants of a method.
     """
 
     rows: Literal["folds", "subsamples", "all"]
-    score: Callable[[Array, Evidence], tuple[Array, Array, Array]]
+    score: Callable[[Array, ScoreContext], tuple[Array, Array, Array]]
     choose: Callable[[Curve], Array]
-    passed: Callable[[Curve, Array, Evidence], Array]
-    refine: Callable[[Curve, Evidence, Array], Array]
+    passed: Callable[[Curve, Array, ScoreContext], Array]
+    refine: Callable[[Curve, ScoreContext, Array], Array]
     step: float
     refinements: int
-    slack: float = 0.05
+    tolerance: float = 0.005
     ranks_fits: bool = True
 
 
-def _edge_charge(n: Array, p: int, gamma: Array | float) -> Array:
-    return jnp.log(n) + 4 * gamma * math.log(p)
+def _edge_charge(n: Array, p: Array | int, gamma: Array | float) -> Array:
+    return jnp.log(n) + 4 * gamma * jnp.log(jnp.asarray(p, jnp.result_type(n, 1.0)))
 
 
 def ebic(precision: Array, cov: Array, n: Array, gamma: Array | float = 0.5) -> Array:
@@ -102,15 +107,30 @@ def ebic(precision: Array, cov: Array, n: Array, gamma: Array | float = 0.5) -> 
 
     `n * gaussian_loss + edges * (log n + 4 * gamma * log p)`
 
+    Args:
+        precision, cov: (p, p) An estimate, and the covariance that it was fitted to.
+        n: The rows behind `cov`.
+        gamma: The larger, the sparser the graph that is preferred. 0 gives the BIC.
+
+    Returns:
+        A scalar. Lower is better.
+
+    Reference:
+        Foygel and Drton (2010), "Extended Bayesian information criteria for Gaussian graphical
+        models".
+
     >>> float(ebic(jnp.eye(3), jnp.eye(3), 10))
     30.0
     """
-    loss = gaussian_loss(precision, cov)
+    return _ebic(gaussian_loss(precision, cov), precision, n, len(cov), gamma)
+
+
+def _ebic(loss: Array, precision: Array, n: Array, p: Array | int, gamma: Array | float) -> Array:
     edges = jnp.sum(jnp.triu(precision, 1) != 0, dtype=loss.dtype)
-    return n * loss + edges * _edge_charge(n, len(cov), gamma)
+    return n * loss + edges * _edge_charge(n, p, gamma)
 
 
-def temper(losses: Array, variances: Array, cap: Array) -> Array:
+def bounded_loss(losses: Array, variances: Array, cap: Array) -> Array:
     """Sum the columns' D-trace losses, so that none of them chooses the penalty for all.
 
     A column's loss is about minus half its diagonal precision. A near duplicate's is thousands
@@ -122,8 +142,8 @@ def temper(losses: Array, variances: Array, cap: Array) -> Array:
     return jnp.sum(jnp.where(depth > 1, losses * (1 + jnp.log(depth)) / depth, bounded))
 
 
-def _mean_loss(losses: Array, known: Evidence) -> tuple[Array, Array, Array]:
-    share, scored = known.share, known.share > 0
+def _mean_loss(losses: Array, context: ScoreContext) -> tuple[Array, Array, Array]:
+    share, scored = context.share, context.share > 0
     mean = jnp.sum(jnp.where(scored, share * losses, 0))
     variance = jnp.sum(jnp.where(scored, share * (losses - mean) ** 2, 0))
     error = jnp.sqrt(variance / jnp.maximum(jnp.sum(scored, dtype=mean.dtype) - 1, 1))
@@ -132,20 +152,21 @@ def _mean_loss(losses: Array, known: Evidence) -> tuple[Array, Array, Array]:
     return mean, error, jnp.where(scored, losses, jnp.nan)
 
 
-def _without_folds(score: Array, known: Evidence) -> tuple[Array, Array, Array]:
-    return score, jnp.zeros_like(score), jnp.full_like(known.share, jnp.nan)
+def _without_folds(score: Array, context: ScoreContext) -> tuple[Array, Array, Array]:
+    return score, jnp.zeros_like(score), jnp.full_like(context.share, jnp.nan)
 
 
-def _ebic_score(estimates: Array, known: Evidence) -> tuple[Array, Array, Array]:
-    assert known.cov is not None
-    return _without_folds(ebic(estimates[-1], known.cov, known.n, known.gamma), known)
+def _ebic_score(estimates: Array, context: ScoreContext) -> tuple[Array, Array, Array]:
+    assert context.cov is not None
+    loss = jnp.sum(gaussian(estimates[-1], context.cov), where=context.mask)
+    return _without_folds(_ebic(loss, estimates[-1], context.n, context.p, context.gamma), context)
 
 
-def _instability(estimates: Array, known: Evidence) -> tuple[Array, Array, Array]:
+def _instability(estimates: Array, context: ScoreContext) -> tuple[Array, Array, Array]:
     """The mean over pairs of 4 f (1 - f), for f the share of the subsamples that have the edge."""
     frequency = jnp.mean(estimates[:-1] != 0, axis=0, dtype=estimates.dtype)
     total = jnp.sum(jnp.triu(4 * frequency * (1 - frequency), 1))
-    return _without_folds(total / max(known.p * (known.p - 1) / 2, 1), known)
+    return _without_folds(total / jnp.maximum(context.p * (context.p - 1) / 2, 1), context)
 
 
 def _scores(curve: Curve) -> Array:
@@ -167,47 +188,47 @@ def _last_stable(curve: Curve) -> Array:
     return jnp.argmin(jnp.where(curve.lam > unstable, curve.lam, jnp.inf))
 
 
-def _has_risen(curve: Curve, last: Array, known: Evidence, rise: Array) -> Array:
+def _has_risen(curve: Curve, last: Array, context: ScoreContext, rise: Array) -> Array:
     scores, least, lam = _scores(curve), _least(curve), curve.lam[last]
-    level = lam < jnp.minimum(curve.lam[least], known.noise) * 2**-PATIENCE
-    risen = (lam <= known.noise) & (scores[last] - scores[least] > rise)
+    level = lam < jnp.minimum(curve.lam[least], context.noise) * 2**-PATIENCE
+    risen = (lam <= context.noise) & (scores[last] - scores[least] > rise)
     # One indefinite estimate may be followed by better ones.
     twice = jnp.isinf(scores[jnp.maximum(last - 1, 0)]) & jnp.isfinite(scores[least])
     return jnp.where(jnp.isinf(scores[last]), twice, risen | level)
 
 
-def _loss_has_risen(curve: Curve, last: Array, known: Evidence) -> Array:
+def _loss_has_risen(curve: Curve, last: Array, context: ScoreContext) -> Array:
     scores = _scores(curve)
     least, first = jnp.min(scores), scores[jnp.argmax(jnp.isfinite(scores))]
     size = jnp.maximum(jnp.abs(least), jnp.abs(first))
     rise = jnp.where(first - least > CLEAR_RISE * size, SLIGHT_RISE, CLEAR_RISE)
-    return _has_risen(curve, last, known, rise * size)
+    return _has_risen(curve, last, context, rise * size)
 
 
-def _ebic_has_risen(curve: Curve, last: Array, known: Evidence) -> Array:
-    rise = EBIC_RISE * known.p * _edge_charge(known.n, known.p, known.gamma)
-    return _has_risen(curve, last, known, rise)
+def _ebic_has_risen(curve: Curve, last: Array, context: ScoreContext) -> Array:
+    rise = EBIC_RISE * context.p * _edge_charge(context.n, context.p, context.gamma)
+    return _has_risen(curve, last, context, rise)
 
 
-def _is_unstable(curve: Curve, last: Array, known: Evidence) -> Array:
+def _is_unstable(curve: Curve, last: Array, context: ScoreContext) -> Array:
     return _scores(curve)[last] > STARS_THRESHOLD
 
 
 def _neighbours(curve: Curve, place: Array) -> tuple[Array, Array]:
-    """The octaves to the next penalty above a place and below it, or inf; and their scores."""
-    octaves = jnp.log2(curve.lam / curve.lam[place])
-    sides = jnp.stack([octaves, -octaves])
+    """The log2 steps to the next penalty above a place and below it, or inf; and their scores."""
+    steps = jnp.log2(curve.lam / curve.lam[place])
+    sides = jnp.stack([steps, -steps])
     # A compiled x / x need not be exactly 1.
     distance = jnp.where(sides > FINEST_STEP / 2, sides, jnp.inf)
     return jnp.min(distance, axis=1), curve.score[jnp.argmin(distance, axis=1)]
 
 
-def _moved(lam: Array, octaves: Array) -> Array:
-    return jnp.where(jnp.isfinite(octaves) & (octaves != 0), lam * jnp.exp2(octaves), jnp.nan)
+def _moved(lam: Array, steps: Array) -> Array:
+    return jnp.where(jnp.isfinite(steps) & (steps != 0), lam * jnp.exp2(steps), jnp.nan)
 
 
 def _gaps(curve: Curve) -> tuple[Array, Array, Array]:
-    """For each place: those of the next penalty above and below, and the octaves to the latter.
+    """For each place: those of the next penalty above and below, and the log2 step to the latter.
 
     A place at an end of the curve is its own neighbour there.
     """
@@ -235,7 +256,7 @@ def _possible_gains(curve: Curve) -> Array:
     return jnp.where(width[gap] > 1.5 / LATTICE, curve.score[least] - lowest, 0)
 
 
-def _towards_least_loss(curve: Curve, known: Evidence, first: Array) -> Array:
+def _towards_least_loss(curve: Curve, context: ScoreContext, first: Array) -> Array:
     """The vertex of the parabola through the best penalty and its neighbours; then halved gaps.
 
     When p > n the loss falls steadily and then rises sharply, which a parabola misreads.
@@ -253,31 +274,31 @@ def _towards_least_loss(curve: Curve, known: Evidence, first: Array) -> Array:
     return _moved(curve.lam[place], jnp.where(use_vertex, vertex, jnp.where(worth, halfway, 0)))
 
 
-def _where_much_could_be_gained(curve: Curve, known: Evidence, first: Array) -> Array:
-    return _towards_least_loss(curve, known, jnp.array(False))
+def _where_much_could_be_gained(curve: Curve, context: ScoreContext, first: Array) -> Array:
+    return _towards_least_loss(curve, context, jnp.array(False))
 
 
-def _most_promising_gap(curve: Curve, known: Evidence, first: Array) -> Array:
+def _most_promising_gap(curve: Curve, context: ScoreContext, first: Array) -> Array:
     """The middle of the gap between two penalties in which the EBIC could dip lowest.
 
     The EBIC jumps up with each edge and falls between them, so it wanders like a random walk with
-    about p steps to an octave, each of the size of an edge's charge.
+    about p steps to a halving of the penalty, each of the size of an edge's charge.
     """
     scores, (_, following, width) = _scores(curve), _gaps(curve)
-    dip = _edge_charge(known.n, known.p, known.gamma) * jnp.sqrt(known.p * width) / 2
+    dip = _edge_charge(context.n, context.p, context.gamma) * jnp.sqrt(context.p * width) / 2
     hope = jnp.minimum(scores, scores[following]) - dip
     hope = jnp.where(width > 1.5 * FINEST_STEP, hope, jnp.inf)
     gap = jnp.argmin(hope)
-    worth = hope[gap] < jnp.min(scores) - EBIC_MARGIN * known.n * known.p
+    worth = hope[gap] < jnp.min(scores) - EBIC_MARGIN * context.n * context.p
     return _moved(curve.lam[gap], jnp.where(worth, -width[gap] / 2, 0))
 
 
-def _towards_one_error(curve: Curve, known: Evidence, first: Array) -> Array:
+def _towards_one_error(curve: Curve, context: ScoreContext, first: Array) -> Array:
     place = _within_one_error(curve)
     return _moved(curve.lam[place], _neighbours(curve, place)[0][0] / 2)
 
 
-def _towards_instability(curve: Curve, known: Evidence, first: Array) -> Array:
+def _towards_instability(curve: Curve, context: ScoreContext, first: Array) -> Array:
     place = _last_stable(curve)
     return _moved(curve.lam[place], -_neighbours(curve, place)[0][1] / 2)
 
@@ -300,10 +321,9 @@ CRITERIA = {
         _towards_instability,
         2 * SHORT_STEP,
         3,
-        0.01,
         ranks_fits=False,
     ),
 }
 # A pilot's penalty matters little to the risk, but any change in it changes some edges. So it keeps
 # to its grid where it can, and is solved closely enough that all solvers choose the same point.
-PILOT_LOSS = CRITERIA["loss"]._replace(refine=_where_much_could_be_gained, slack=0.025)
+PILOT_LOSS = CRITERIA["loss"]._replace(refine=_where_much_could_be_gained, tolerance=0.025)

@@ -1,21 +1,20 @@
-"""From rows to the training and held-out covariance of each fold."""
+"""From weighted rows to the training and held-out covariance of each fold."""
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.special import ndtri
 
+from sgm_jax.methods.problem import Fold
 from sgm_jax.solver.covariance import Covariance, DataCovariance, DenseCovariance
-from sgm_jax.solver.hessians import row_inner
+from sgm_jax.solver.hessians import NormalEquations
 from sgm_jax.solver.implicit import conjugate_gradients
 from sgm_jax.solver.products import einsum, matmul
-from sgm_jax.solver.spectrum import exceeds, shortfall
+from sgm_jax.solver.spectrum import exceeds, psd_correction
+from sgm_jax.solver.trees import last_of, numpy_for
 from sgm_jax.tuning.ranks import concordance_moments, overlap_moments, quantiles
 
-# What a row does in a fold.
-UNUSED, TRAIN, HELD_OUT = 0, 1, 2
 TRANSFORMS = ("normal-scores", "spearman", "kendall")
 # Cells are clipped at this many deviations, or one outlier makes an edge or picks the penalty.
 CLIP = 5.0
@@ -27,30 +26,39 @@ UNSEEN = 1e-3
 
 
 class Sample(NamedTuple):
-    """One replicate, ready to tune. Its last fold is the one whose estimate is reported.
+    """One replicate, ready to tune.
 
     Attributes:
-        train, held_out: Each fold's covariances, on the scale of its training part.
-        n: Each fold's training rows.
-        effective_n: The independent, complete rows that would hold as much information.
-        share: Each fold's weight in the held-out loss.
-        scale: (p,) What the last fold's variables were divided by.
+        folds: Each on the scale of its own training rows. The last trains on all rows.
+        scale: (p,) What the variables of that last fold were divided by.
+        log_units: (p,) The logarithms of what they were divided by before, in float64.
+        mask: (p,) False for a column of padding, which must be uncorrelated, and of variance 1.
     """
 
-    train: Covariance
-    held_out: Covariance
-    n: Array
-    effective_n: Array
-    share: Array
+    folds: Fold
     scale: Array
+    log_units: Array
+    mask: Array
 
-    def rescaled(self, factor: Array) -> "Sample":
-        """The sample with each variable multiplied by its factor."""
-        train, held_out = (
-            jax.vmap(lambda fold: fold.rescaled(factor))(folds)
-            for folds in (self.train, self.held_out)
-        )
-        return self._replace(train=train, held_out=held_out, scale=self.scale / factor)
+    @property
+    def whole(self) -> Fold:
+        """The fold whose estimate is reported."""
+        return last_of(self.folds)
+
+    @property
+    def p(self) -> Array:
+        """The number of variables, as the statistics see it."""
+        return jnp.sum(self.mask, dtype=self.scale.dtype)
+
+
+def from_covariances(train: Array, held_out: Array | None, n: Array) -> Sample:
+    """The sample of one fold, which is held_out_scores only if it has `held_out`. NumPy stays NumPy."""
+    xp, scoring = numpy_for(train), train if held_out is None else held_out
+    share, ones = xp.full(1, held_out is not None, train.dtype), xp.ones(len(train), train.dtype)
+    fold = Fold(
+        DenseCovariance(train[None]), DenseCovariance(scoring[None]), n[None], n[None], share
+    )
+    return Sample(fold, scale=ones, log_units=xp.zeros_like(ones), mask=ones > 0)
 
 
 class Table(NamedTuple):
@@ -58,188 +66,157 @@ class Table(NamedTuple):
 
     Attributes:
         rows: (n, p) NaN is a missing cell.
-        roles: (folds, n) What each row does in each fold.
+        weights: (folds, 2, n) How many times each row counts in training, and as held out.
         design: (n, q) An orthonormal basis of the intercept and the covariates, or None.
         lacking: (p,) The variance that each column lacks because cells were filled in.
         information: The share of the rows that count as independent.
+        log_units: Those of the `Sample`.
     """
 
     rows: Array
-    roles: Array
+    weights: Array
     design: Array | None
     lacking: Array
     information: Array
+    log_units: Array
 
 
-class Recipe(NamedTuple):
+class Preprocessing(NamedTuple):
     """How rows become covariances. Static.
 
     Attributes:
-        separate: The held-out rows are a sample of their own, with its own mean.
         missing: Some cell may be NaN.
-        form: Form the p x p matrices. Otherwise keep the rows, as a `DataCovariance`.
+        materialise: Form the p x p matrices. Otherwise keep the rows, as a `DataCovariance`.
     """
 
     standardize: bool = True
     transform: str | None = None
     robust: bool = True
-    separate: bool = False
     missing: bool = False
-    form: bool = True
+    materialise: bool = True
 
 
-def _centre(rows: Array, seen: Array) -> Array:
-    count = jnp.maximum(jnp.sum(seen, axis=0, dtype=rows.dtype), 1)
-    return rows - jnp.sum(jnp.where(seen, rows, 0), axis=0) / count
+def _centre(rows: Array, weights: Array) -> Array:
+    total = jnp.sum(weights, axis=0)
+    return rows - jnp.sum(weights * rows, axis=0) / jnp.where(total > 0, total, 1)
 
 
 def _covariance(
-    scores: Array, seen: Array, lost: Array | int, shift: Array, recipe: Recipe
+    scores: Array, weights: Array, lost: Array | int, shift: Array, how: Preprocessing
 ) -> Covariance:
     """The covariance of residuals that have `lost` degrees of freedom, plus `diag(shift)`."""
-    scores = jnp.where(seen, scores, 0)
-    factor = scores * lax.rsqrt(jnp.maximum(jnp.sum(seen, axis=0, dtype=scores.dtype) - lost, 1))
-    if not recipe.form:
+    scores = jnp.where(weights > 0, scores, 0)
+    factor = scores * jnp.sqrt(weights) * lax.rsqrt(jnp.maximum(jnp.sum(weights, axis=0) - lost, 1))
+    if not how.materialise:
         return DataCovariance(factor.T, shift)
-    if not recipe.missing and recipe.transform in (None, "normal-scores"):
+    if not how.missing and how.transform in (None, "normal-scores"):
         return DenseCovariance(DataCovariance(factor.T, shift).matrix)
 
     # Each pair's own rows give its variances too, which keeps strong correlations accurate.
-    moments = concordance_moments if recipe.transform == "kendall" else overlap_moments
-    products, squares = moments(scores, jnp.broadcast_to(seen, scores.shape))
+    moments = concordance_moments if how.transform == "kendall" else overlap_moments
+    products, squares = moments(scores, jnp.broadcast_to(weights, scores.shape))
     size = jnp.sqrt(squares) * jnp.sqrt(squares.T)
     correlation = jnp.where(size > 0, products / size, 0)
-    if recipe.transform == "spearman":
+    if how.transform == "spearman":
         correlation = 2 * jnp.sin(jnp.pi / 6 * correlation)
-    elif recipe.transform == "kendall":
+    elif how.transform == "kendall":
         correlation = jnp.sin(jnp.pi / 2 * correlation)
     correlation = jnp.fill_diagonal(correlation, 1, inplace=False)
     deviation = jnp.linalg.norm(factor, axis=0)
     return DenseCovariance(correlation * (deviation[:, None] * deviation) + jnp.diag(shift))
 
 
-def _overlaps(seen: Array, dtype: jnp.dtype) -> Array:
-    """The share of the rows in which each pair is seen together."""
-    cells = seen.astype(dtype)
-    return matmul(cells.T, cells) / jnp.maximum(jnp.sum(jnp.max(cells, axis=1)), 1)
+def _allow_for_gaps(cov: Covariance, weights: Array) -> tuple[DenseCovariance, Array]:
+    """Keep the noise of rare pairs to that of `FULL_OVERLAP`, and give the pairs' typical overlap.
 
-
-def _shrink_rare_pairs(cov: Covariance, overlaps: Array) -> DenseCovariance:
-    """Keep the noise of pairs that are seldom seen together to that of `FULL_OVERLAP`."""
-    trust = jnp.minimum(jnp.sqrt(overlaps / FULL_OVERLAP), 1)
-    return DenseCovariance(cov.matrix * jnp.fill_diagonal(trust, 1, inplace=False))
-
-
-def _effective_share(overlaps: Array) -> Array:
-    """The pairs' typical overlap. Noisy pairs weigh more, since the false edges come from them."""
+    Noisy pairs weigh more in that, since the false edges come from them.
+    """
+    overlaps = matmul(weights.T, jnp.sign(weights)) / jnp.sum(jnp.max(weights, axis=1))
+    trust = jnp.fill_diagonal(jnp.minimum(jnp.sqrt(overlaps / FULL_OVERLAP), 1), 1, inplace=False)
     noise = jnp.where(overlaps > 0, 1 / jnp.maximum(overlaps, FULL_OVERLAP), 0)
-    return jnp.sum(noise) / jnp.sum(noise**2)
+    return DenseCovariance(cov.matrix * trust), jnp.sum(noise) / jnp.sum(noise**2)
 
 
-class _NormalEquations(NamedTuple):
-    """The Hessian of each column's least squares on the design, where it is `seen`."""
-
-    design: Array
-    seen: Array
-
-    @property
-    def diagonal(self) -> Array:
-        return jnp.ones((), self.design.dtype)
-
-    def times(self, x: Array) -> Array:
-        fitted = jnp.where(self.seen, einsum("nq,jq->nj", self.design, x), 0)
-        return einsum("nq,nj->jq", self.design, fitted) + UNSEEN * x
-
-    def inner(self, x: Array, y: Array) -> Array:
-        return row_inner(x, y)
-
-    def tie(self, x: Array) -> Array:
-        return x
-
-
-def _regress(rows: Array, design: Array, train: Array, role: Array) -> tuple[Array, Array, Array]:
-    """Residuals from the training rows' regression, and the freedom that it costs either part.
+def _regress(
+    rows: Array, design: Array, cells: Array, weights: Array
+) -> tuple[Array, Array, Array]:
+    """Residuals from the training cells' regression, and the freedom that it costs either part.
 
     Held-out residuals vary more than the errors do, so what they lose is mostly negative.
     """
-    moments = einsum("nq,nj->jq", design, jnp.where(train, rows, 0))
-    slopes = conjugate_gradients(_NormalEquations(design, train), jnp.array(True), moments)
-    inside = jnp.where((role == TRAIN)[:, None], design, 0)
-    shares, directions = jnp.linalg.eigh(matmul(inside.T, inside))
-    held = jnp.sum(jnp.where((role == HELD_OUT)[:, None], matmul(design, directions), 0) ** 2, 0)
-    fitted = shares > UNSEEN
+    moments = einsum("nq,nj->jq", design, cells * rows)
+    slopes = conjugate_gradients(NormalEquations(design, cells, UNSEEN), jnp.array(True), moments)
+    shares, directions = jnp.linalg.eigh(matmul(design.T * weights[0], design))
+    held, fitted = matmul(weights[1], matmul(design, directions) ** 2), shares > UNSEEN
     lost = jnp.sum(fitted, dtype=rows.dtype), jnp.sum(jnp.where(fitted, -held / shares, held))
     return rows - einsum("nq,jq->nj", design, slopes), *lost
 
 
-def _fold(table: Table, role: Array, recipe: Recipe) -> Sample:
-    rows = table.rows
-    lost: list[Array | int] = [1, int(recipe.separate)]
-    seen = ~jnp.isnan(rows) if recipe.missing else jnp.array(True)
-    train, held_out = (seen & (role == part)[:, None] for part in (TRAIN, HELD_OUT))
-    highest = jnp.max(jnp.where(train, rows, -jnp.inf), axis=0)
-    constant = highest <= jnp.min(jnp.where(train, rows, jnp.inf), axis=0)
+def _fold(table: Table, weights: Array, how: Preprocessing) -> tuple[Fold, Array]:
+    """The fold, and what its variables were divided by."""
+    # Held-out rows that no other fold trains on are a sample of their own, with its own mean.
+    rows, separate = table.rows, len(table.weights) == 1
+    train, held_out = weights[:, :, None]
+    if how.missing:
+        train, held_out, rows = (jnp.where(jnp.isnan(rows), 0, x) for x in (train, held_out, rows))
+    highest = jnp.max(jnp.where(train > 0, rows, -jnp.inf), axis=0)
+    constant = highest <= jnp.min(jnp.where(train > 0, rows, jnp.inf), axis=0)
+    lost: list[Array | int] = [1, int(separate)]
     if table.design is not None:
-        rows, *lost = _regress(rows, table.design, train, role)
-    if recipe.transform is not None:
+        rows, *lost = _regress(rows, table.design, train, weights)
+        lost[1] = 1 if separate else lost[1]
+    if how.transform is not None:
         rows = quantiles(rows, jnp.broadcast_to(train, rows.shape))
-        rows = ndtri(rows) if recipe.transform == "normal-scores" else rows
+        rows = ndtri(rows) if how.transform == "normal-scores" else rows
 
     scores = jnp.where(constant, 0, _centre(rows, train))
-    count = jnp.sum(train, axis=0, dtype=rows.dtype)
-    variance = jnp.sum(jnp.where(train, scores, 0) ** 2, axis=0) / jnp.maximum(count - lost[0], 1)
-    lacking = table.lacking if recipe.transform is None else 0
-    deviation = jnp.where(constant, 1, jnp.sqrt(variance + lacking))
-    scale = deviation if recipe.standardize else jnp.ones_like(deviation)
-    scores = scored = scores / scale
-    if recipe.robust:
+    freedom = jnp.maximum(jnp.sum(train, axis=0) - lost[0], 1)
+    lacking = table.lacking if how.transform is None else 0
+    deviation = jnp.where(
+        constant, 1, jnp.sqrt(jnp.sum(train * scores**2, axis=0) / freedom + lacking)
+    )
+    scale = deviation if how.standardize else jnp.ones_like(deviation)
+    scores = held_out_scores = scores / scale
+    if how.robust:
         # Clipping comes first, or an outlier would move the held-out mean.
-        scored = jnp.clip(scored, -CLIP * deviation / scale, CLIP * deviation / scale)
-    if recipe.separate:
-        scored = _centre(scored, held_out)
+        held_out_scores = jnp.clip(
+            held_out_scores, -CLIP * deviation / scale, CLIP * deviation / scale
+        )
+    if separate:
+        held_out_scores = _centre(held_out_scores, held_out)
     # A constant column counts as an independent variable of variance 1.
     shift = jnp.where(constant, 1, lacking / scale**2)
-    fitted = _covariance(scores, train, lost[0], shift, recipe)
+    fitted, overlap = _covariance(scores, train, lost[0], shift, how), 1
     # A pair that the held-out rows never show counts as uncorrelated, so no edge gains by it.
-    scoring = _covariance(scored, held_out, lost[1], shift, recipe)
-    n = jnp.sum(role == TRAIN, dtype=rows.dtype)
-    information = table.information
-    if recipe.missing:
-        overlaps = _overlaps(train, rows.dtype)
-        fitted = _shrink_rare_pairs(fitted, overlaps)
-        information *= _effective_share(overlaps)
-    return Sample(
-        fitted,
-        scoring,
-        n,
-        effective_n=jnp.maximum(n * information, 2),
-        share=jnp.sum(role == HELD_OUT, dtype=rows.dtype),
-        scale=scale if recipe.transform is None else jnp.ones_like(scale),
-    )
+    scoring = _covariance(held_out_scores, held_out, lost[1], shift, how)
+    if how.missing:
+        fitted, overlap = _allow_for_gaps(fitted, train)  # type: ignore[assignment]
+    n, held = jnp.sum(weights, axis=1)
+    fold = Fold(fitted, scoring, n, jnp.maximum(n * table.information * overlap, 2), held)
+    return fold, scale if how.transform is None else jnp.ones_like(scale)
 
 
-def from_rows(table: Table, recipe: Recipe) -> Sample:
+def from_rows(how: Preprocessing, _: Array | None, table: Table) -> Sample:
     """Nothing of a fold's held-out rows reaches its training covariance."""
-    folds = lax.map(lambda role: _fold(table, role, recipe), table.roles)
-    share = folds.share / jnp.maximum(jnp.sum(folds.share), 1)
-    return folds._replace(share=share, scale=folds.scale[-1])
+    folds, scales = lax.map(lambda weights: _fold(table, weights, how), table.weights)
+    held = jnp.sum(folds.share)
+    folds = folds._replace(share=folds.share / jnp.where(held > 0, held, 1))
+    return Sample(folds, scales[-1], table.log_units, jnp.ones(scales.shape[1], bool))
 
 
-def is_semidefinite(sample: Sample) -> Array:
-    """Whether every training covariance is positive semidefinite, up to rounding."""
+def is_semidefinite(_: None, factors: Array | None, train: DenseCovariance) -> Array:
+    """Whether every fold's covariance is positive semidefinite, up to rounding."""
 
     def check(matrix: Array) -> Array:
         # Rounding moves an eigenvalue by about eps times the norm, which the trace bounds.
-        slack = 4 * float(jnp.finfo(matrix.dtype).eps) * (jnp.trace(matrix) + 1)
-        return exceeds(matrix, -slack)
+        return exceeds(matrix, -4 * float(jnp.finfo(matrix.dtype).eps) * (jnp.trace(matrix) + 1))
 
-    return jnp.all(lax.map(check, sample.train.matrix))
+    return jnp.all(lax.map(check, train.matrix))
 
 
-def clip_eigenvalues(sample: Sample) -> Sample:
-    """Raise the training covariances' negative eigenvalues to zero, to bound the objectives.
+def clip_eigenvalues(_: None, factors: Array | None, train: DenseCovariance) -> DenseCovariance:
+    """Raise each fold's negative eigenvalues to zero. With one left, the objectives are unbounded.
 
     The losses are linear in a held-out covariance, so its noise is harmless, and a clip would bias.
     """
-    lift = lax.map(lambda matrix: shortfall(matrix, 0), sample.train.matrix)
-    return sample._replace(train=DenseCovariance(sample.train.matrix + lift))
+    return DenseCovariance(lax.map(lambda matrix: matrix + psd_correction(matrix, 0), train.matrix))

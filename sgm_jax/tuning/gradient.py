@@ -50,11 +50,20 @@ def tune_group_penalties(
     """Give `sgm` one lam1 for each pair of groups of variables. Pure JAX.
 
     Args:
+        cov, n, ridge, width: As for `sgm`.
+        steps: The optimizer's steps.
         validation: The covariance of a second sample.
         groups: (p,) Each variable's group, from 0. It must be concrete if `lam1` is a scalar.
         lam0, lam1: The pilot's penalty, which stays, and the start: a scalar or (groups, groups).
             Take both from `fit_covariance`. A block with no edges has no gradient.
         optimizer: Acts on the logarithms of the penalties. By default Adam, with a cosine decay.
+
+    Returns:
+        The best penalties that were visited, the estimate at them, and the loss at each step.
+
+    Reference:
+        Bertrand et al. (2020), "Implicit differentiation of Lasso-type models for hyperparameter
+        optimization".
 
     >>> cov = 0.5 ** jnp.abs(jnp.arange(4)[:, None] - jnp.arange(4))
     >>> tuned = tune_group_penalties(cov, 100, cov, [0, 0, 1, 1], 0.1, 0.05, steps=5)

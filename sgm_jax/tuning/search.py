@@ -1,7 +1,7 @@
-"""The penalty search: walk down a ladder with warm starts, look between rungs, and polish.
+"""The penalty search: a warm-started path down a grid, a look between its points, a final solve.
 
-All three are turns of one loop on the device, so the solver is compiled once and the host is not
-asked anything.
+All three are iterations of one loop on the device, so the solver is compiled once and the host is
+not asked anything.
 """
 
 from collections.abc import Callable
@@ -13,13 +13,13 @@ from jax import Array, lax
 
 from sgm_jax.solver.fista import unstarted
 from sgm_jax.solver.solution import Report, Status
-from sgm_jax.solver.trees import either
-from sgm_jax.tuning.criteria import Criterion, Curve, Evidence
+from sgm_jax.solver.trees import tree_where
+from sgm_jax.tuning.criteria import Criterion, Curve, ScoreContext
 
-WALK, REFINE, POLISH, DONE = range(4)
+PATH, REFINE, FINAL, DONE = range(4)
 
 
-class Tuned(NamedTuple):
+class Choice(NamedTuple):
     """The chosen penalty, its score, the curve behind it, and the report of its solve."""
 
     lam: Array
@@ -28,69 +28,60 @@ class Tuned(NamedTuple):
     report: Report
 
 
-class _Search(NamedTuple):
-    phase: Array
-    place: Array
-    refined: Array
-    current: Any
-    best: Any
-    tuned: Tuned
-
-
 def search(
     solve: Callable[[Any, Array, Array], tuple[Any, Report]],
     score: Callable[[Any], tuple[Array, Array, Array]],
     start: Any,
-    ladder: Array,
+    grid: Array,
     criterion: Criterion,
-    known: Evidence,
-    exhaustive: bool,
-) -> tuple[Any, Tuned]:
+    context: ScoreContext,
+    exhaustive: bool = False,
+    strict: bool = False,
+) -> tuple[Any, Choice]:
     """Choose a penalty, and return the solver's state at it.
 
     Args:
-        solve: From a state, a penalty and whether this is the last solve, to a state and a report.
+        solve: From a state, a penalty and whether this is the final solve, to a state and a report.
         score: From a state to its score, that score's standard error, and each fold's loss.
-        ladder: Falling penalties, which may end in NaN.
-        exhaustive: Score every rung and nothing else.
+        grid: Falling penalties, which may end in NaN.
+        exhaustive: Score every point of the grid, and nothing else.
+        strict: A solve that is `TOO_NARROW` ends the search even if it would not have been chosen.
     """
-    rungs, folds = len(ladder), len(known.share)
-    places = rungs + criterion.refinements
-    ladder = jnp.pad(ladder, (0, criterion.refinements), constant_values=jnp.nan)
+    points, places = len(grid), len(grid) + criterion.refinements
+    grid = jnp.pad(grid, (0, criterion.refinements), constant_values=jnp.nan)
 
-    def turn(now: _Search) -> _Search:
-        phase, place, lam = now.phase, now.place, now.tuned.lam
-        state, report = solve(now.current, lam, phase == POLISH)
+    def iterate(carry: tuple[Any, ...]) -> tuple[Any, ...]:
+        # `place` is where on the curve this penalty goes, and `best` the state at the chosen one.
+        phase, place, refined, state, best, (lam, _, curve, before) = carry
+        state, report = solve(state, lam, phase == FINAL)
         value, error, losses = score(state)
         value = jnp.where(report.status < Status.DIVERGED.value, value, jnp.inf)
         point = Curve(lam, value, error, losses, report.status <= Status.ROUNDING.value)
-        curve = jax.tree.map(lambda seen, new: seen.at[place].set(new), now.tuned.curve, point)
+        curve = jax.tree.map(lambda seen, new: seen.at[place].set(new), curve, point)
         chosen = criterion.choose(curve)
-        best = either(chosen == place, state, now.best)
+        best = tree_where(chosen == place, state, best)
 
-        # A rung that outgrew its working set matters only if it might have been chosen.
-        narrow = (report.status == Status.TOO_NARROW.value) & ((chosen == place) | exhaustive)
-        walk = (phase == WALK) & ~jnp.isnan(ladder[place + 1])
-        vertex = jnp.full_like(lam, jnp.nan)
+        narrow = report.status == Status.TOO_NARROW.value
+        done = (phase == FINAL) | (narrow & ((chosen == place) | exhaustive | strict))
+        descend = (phase == PATH) & ~jnp.isnan(grid[place + 1])
+        between = jnp.full_like(lam, jnp.nan)
         if not exhaustive:
-            walk &= ~criterion.passed(curve, place, known)
-            walk &= report.status != Status.TOO_NARROW.value
-            vertex = criterion.refine(curve, known, phase == WALK)
-        refine = jnp.isfinite(vertex) & (now.refined < criterion.refinements)
-        done = (phase == POLISH) | narrow
-        phase = jnp.select([done, walk, refine], [DONE, WALK, REFINE], POLISH).astype(jnp.int32)
-        lam = jnp.select([done, walk, refine], [lam, ladder[place + 1], vertex], curve.lam[chosen])
-        place = jnp.where(walk | refine, place + 1, chosen.astype(jnp.int32))
-        report = report._replace(steps=now.tuned.report.steps + report.steps)
-        current = either(walk | done, state, best)
-        refined = now.refined + (phase == REFINE).astype(jnp.int32)
-        return _Search(phase, place, refined, current, best, Tuned(lam, value, curve, report))
+            descend &= ~criterion.passed(curve, place, context) & ~narrow
+            between = criterion.refine(curve, context, phase == PATH)
+        refine = jnp.isfinite(between) & (refined < criterion.refinements)
 
-    unused = jnp.full(places, jnp.nan, ladder.dtype)
-    losses = jnp.full((places, folds), jnp.nan, ladder.dtype)
+        cases = [done, descend, refine]
+        phase = jnp.select(cases, [DONE, PATH, REFINE], FINAL).astype(jnp.int32)
+        lam = jnp.select(cases, [lam, grid[place + 1], between], curve.lam[chosen])
+        place = jnp.where(descend | refine, place + 1, chosen.astype(jnp.int32))
+        choice = Choice(lam, value, curve, report._replace(steps=before.steps + report.steps))
+        refined += (phase == REFINE).astype(jnp.int32)
+        return phase, place, refined, tree_where(descend | done, state, best), best, choice
+
+    unused = jnp.full(places, jnp.nan, grid.dtype)
+    losses = jnp.full((places, len(context.share)), jnp.nan, grid.dtype)
     curve = Curve(unused, unused, unused, losses, jnp.zeros(places, bool))
-    phase = jnp.int32(POLISH if rungs == 1 else WALK)
-    tuned = Tuned(ladder[0], unused[0], curve, unstarted(ladder.dtype))
-    first = _Search(phase, jnp.int32(0), jnp.int32(0), start, start, tuned)
-    end = lax.while_loop(lambda now: now.phase != DONE, turn, first)
-    return end.current, end.tuned
+    choice, zero = Choice(grid[0], unused[0], curve, unstarted(grid.dtype)), jnp.int32(0)
+    first = jnp.int32(FINAL if points == 1 else PATH), zero, zero, start, start, choice
+    _, _, _, state, _, choice = lax.while_loop(lambda carry: carry[0] != DONE, iterate, first)
+    return state, choice

@@ -1,279 +1,299 @@
-"""A method's stages, tuned on the folds of one replicate."""
+"""The two stages, each tuned on the folds of one replicate."""
 
+import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from sgm_jax.methods.catalog import Method
-from sgm_jax.methods.path import Adaptation, Fold, Layout, Path
-from sgm_jax.methods.sgm import noise_level
-from sgm_jax.methods.symmetric import pattern_is_enough
-from sgm_jax.methods.weights import default_offset, mutual_strength
-from sgm_jax.solver.columns import Columns, Matrix, densify, diagonal, entries
+from sgm_jax.methods.problem import Fold, Layout, Problem
+from sgm_jax.methods.sgm import noise_level, with_ridge
+from sgm_jax.methods.weights import Weights, default_offset, mutual_strength
+from sgm_jax.solver.columns import Columns, Matrix, densify, diagonal, entries, off_diagonal
 from sgm_jax.solver.fista import rounding_floor
 from sgm_jax.solver.pattern import blocks_needed
-from sgm_jax.solver.solution import Report, Status, flag
-from sgm_jax.tuning import ladder
-from sgm_jax.tuning.criteria import PILOT_LOSS, Criterion, Evidence, temper
+from sgm_jax.solver.solution import Report, Status, worsen_status
+from sgm_jax.solver.trees import last_of
+from sgm_jax.tuning import grids
+from sgm_jax.tuning.criteria import PILOT_LOSS, Criterion, ScoreContext, bounded_loss
 from sgm_jax.tuning.folds import Sample
-from sgm_jax.tuning.search import Tuned, search
+from sgm_jax.tuning.search import Choice, search
 
 # This share of the tolerance is left for rounding, so that it holds when checked in float64.
 ROUNDING_SHARE = 0.25
 
 
-class Spec(NamedTuple):
-    """What a stage is compiled for. `vectorise` solves the folds together, not in turn."""
+class Config(NamedTuple):
+    """What is static: each value is compiled anew.
+
+    Attributes:
+        unit: What takes on the typical variance of data that are not standardised, if anything.
+    """
 
     method: Method
     criterion: Criterion
-    layout: Layout
     max_steps: int
-    vectorise: bool
-    standardize: bool
+    layout: Layout
+    unit: Literal["variables", "ridge"] | None = None
+
+    def of_a_stage(self) -> "Config":
+        """Without what only the trials use, so that fits which differ in that share programs."""
+        variants = tuple(variant._replace(powers=()) for variant in self.method.variants)
+        method = self.method._replace(ridge=False, rescales=False, repairs=False, pools=False)
+        return self._replace(method=method._replace(variants=variants), unit=None)
 
 
-class Knobs(NamedTuple):
-    """What may differ between replicates without a new compilation.
+class Hyperparameters(NamedTuple):
+    """What is traced, and may differ between replicates. `Settings` explains most of it.
 
     Attributes:
+        pilot_ridge, offset: If NaN, they are those of `method.variants[variant]`, or the paper's.
+        rescaling: (p,) What each variable of the sample is multiplied by.
+        shows_dependence: Whether a search may leave the empty graph.
+        cap: That of `bounded_loss`.
         lam0, lam1: Falling penalties to score, or None to search.
-        offset: The paper's u, or NaN for (np)^-2.
-        chance_entries: That of `ladder.cut_short`.
-        evidence: 0 if a search must keep to the empty graph.
-        gamma, cap: Those of `ebic` and of `temper`.
     """
 
-    ridge: Array
-    pilot_ridge: Array
-    chance_entries: Array
-    power: Array
-    offset: Array
-    gamma: Array
-    cap: Array
-    tol: Array
-    evidence: Array
-    lam0: Array | None
-    lam1: Array | None
+    ridge: Any
+    pilot_ridge: Any
+    power: Any
+    offset: Any
+    variant: Any
+    rescaling: Any
+    standardised: Any
+    shows_dependence: Any
+    gamma: Any
+    cap: Any
+    tol: Any
+    lam0: Any
+    lam1: Any
 
 
 class Pilot(NamedTuple):
-    """Every fold's pilot, and the most blocks that any of their patterns needs."""
+    """Every fold's pilot, its ridge, and the most blocks that any of their patterns needs."""
 
     folds: Matrix
-    tuned: Tuned
+    choice: Choice
+    ridge: Array
     blocks: Array
 
 
-class Estimate(NamedTuple):
-    """A tuned estimate, on the scale of its sample.
+class Selection(NamedTuple):
+    """A tuned estimate, on the scale of its sample times `hyper.rescaling`. See `Fit` too.
 
     Attributes:
-        status: The worse of the stages'.
-        neighbours: The number of variables that share each column's size about equally.
-        diagonal: The estimate's or the pilot's, whichever is less shrunk.
+        pilot_choice, choice: The searches for lam0 and for lam1.
+        pilot_ridge, offset: The values that were used.
+        status: The worst of the stages' and the repair's.
+        deviations: (p,) Those of the variables, on that scale.
+        diagonal: (p,) The estimate's or the pilot's, whichever is less shrunk. Padding is NaN.
+        neighbours: (p,) The number of variables that share each column's size about equally.
+        floor, definite, repaired, lift, stretch: What `repair.py` adds, once the trials are over.
     """
 
     precision: Matrix
     pilot: Matrix | None
-    first: Tuned | None
-    last: Tuned
-    knobs: Knobs
-    status: Array
-    diagonal: Array
-    neighbours: Array
+    pilot_choice: Choice | None
+    choice: Choice
+    hyper: Hyperparameters
+    pilot_ridge: Any
+    offset: Any
+    status: Any
+    deviations: Any
+    diagonal: Any
+    neighbours: Any
+    floor: Any = None
+    definite: Any = None
+    repaired: Any = None
+    lift: Any = None
+    stretch: Any = None
 
 
-def last_fold(folds: Any) -> Any:
-    return jax.tree.map(lambda part: part[-1], folds)
-
-
-def _over(spec: Spec, function: Callable[..., Any], *folds: Any) -> Any:
+def _over_folds(config: Config, function: Callable[..., Any], *folds: Any) -> Any:
     if len(jax.tree.leaves(folds)[0]) == 1:
-        return jax.tree.map(lambda part: jnp.asarray(part)[None], function(*last_fold(folds)))
-    if spec.vectorise:
+        return jax.tree.map(lambda part: jnp.asarray(part)[None], function(*last_of(folds)))
+    if config.layout.vectorise:
         return jax.vmap(function)(*folds)
     return lax.map(lambda arguments: function(*arguments), folds)
 
 
-def build_fold(fold: Sample, ridge: Array, prior: Array | None) -> Fold:
-    shift = ridge * noise_level(fold.n, len(fold.train.variances))
-    return Fold(fold.train.plus(shift), fold.held_out, prior)
+def prepare(fold: Fold, hyper: Hyperparameters, ridge: Array, p: Array) -> Fold:
+    """The fold on the trial's scale, and with its ridge."""
+    train, held_out = (cov.rescaled(hyper.rescaling) for cov in (fold.train, fold.held_out))
+    return fold._replace(train=with_ridge(train, ridge, fold.n, p), held_out=held_out)
 
 
-def adapt(pilot: Matrix | None, n: Array, knobs: Knobs) -> Adaptation | None:
-    if pilot is None:
-        return None
-    offset = default_offset(n, len(entries(pilot)))
-    return Adaptation(pilot, jnp.where(jnp.isnan(knobs.offset), offset, knobs.offset), knobs.power)
+def _of_variant(config: Config, hyper: Hyperparameters, name: str) -> Array:
+    values = [getattr(variant, name) for variant in config.method.variants]
+    table = jnp.array([math.nan if value is None else value for value in values], hyper.ridge.dtype)
+    return table[hyper.variant]
 
 
-def by_fold(sample: Sample) -> Sample:
-    """The sample without its one field that has no axis of folds."""
-    return sample._replace(scale=sample.n)
+def _first_given(*values: Array) -> Array:
+    """The first that is not NaN."""
+    return jnp.select([~jnp.isnan(value) for value in values], list(values), jnp.nan)
 
 
-def reported_fold(sample: Sample, knobs: Knobs, prior: Array | None) -> Fold:
-    """What the estimate that is reported was fitted to."""
-    return build_fold(last_fold(by_fold(sample)), knobs.ridge, prior)
-
-
-def _tune(
-    paths: Any,
+def _search(
+    problems: Any,
+    config: Config,
     sample: Sample,
-    knobs: Knobs,
-    spec: Spec,
-    rungs: Array,
-    guide: Array,
-    slack: float | None,
-) -> tuple[Any, Tuned]:
-    """Search with solves as loose as `slack`. Without it, solve and score every rung in full."""
-    folds, p = len(sample.n), len(sample.scale)
-    if slack is not None:
-        rungs = jnp.where((knobs.evidence > 0) | (jnp.arange(len(rungs)) == 0), rungs, jnp.nan)
-    tight = jnp.full(folds, (1 - ROUNDING_SHARE) * knobs.tol)
-    loose = jnp.maximum(tight, (slack or 0) * noise_level(sample.n, p))
+    hyper: Hyperparameters,
+    given: Array | None,
+    grid: Callable[[Array], Array],
+    noise: Array,
+) -> tuple[Any, Choice]:
+    """Every fold's estimate at the best penalty: of those `given`, or else near those of the grid.
 
-    def solve(states: Any, lam: Array, polish: Array) -> tuple[Any, Report]:
-        tols = jnp.where(polish & (jnp.arange(folds) == folds - 1), tight, loose)
-        states, reports = _over(
-            spec,
-            lambda path, state, tol: path.solve(state, lam, tol, spec.max_steps),
-            paths,
-            states,
-            tols,
-        )
-        # The other folds only have to be good enough to choose by.
+    Args:
+        problems: One for each fold.
+        grid: From the penalty of the empty graph to the penalties to go down.
+        noise: About the penalty below which noise makes edges.
+    """
+    folds, criterion, whole = sample.folds, config.criterion, sample.whole
+    tight = jnp.full_like(folds.n, (1 - ROUNDING_SHARE) * hyper.tol)
+    loose, lams = tight, given
+    if lams is None:
+        loose = jnp.maximum(tight, criterion.tolerance * noise_level(folds.n, sample.p))
+        # Exactly at the largest penalty, rounding could let an edge in.
+        lams = grid(grids.round_up(last_of(problems).lambda_max() * (1 + hyper.tol)))
+        lams = jnp.where(hyper.shows_dependence | (jnp.arange(len(lams)) == 0), lams, jnp.nan)
+
+    def solve(states: Any, lam: Array, final: Array) -> tuple[Any, Report]:
+        def of_fold(problem: Problem, state: Any, tol: Array) -> tuple[Any, Report]:
+            return problem.solve(state, lam, tol, config.max_steps)
+
+        # The folds that are not reported only have to be good enough to choose by.
+        tols = loose.at[-1].set(jnp.where(final, tight, loose)[-1])
+        states, reports = _over_folds(config, of_fold, problems, states, tols)
         worst = jnp.max(reports.status)
-        status = jnp.where(polish & (worst <= Status.ROUNDING.value), reports.status[-1], worst)
+        status = jnp.where(final & (worst <= Status.ROUNDING.value), reports.status[-1], worst)
         return states, Report(status, jnp.sum(reports.steps, dtype=jnp.int32), reports.residual[-1])
 
-    variances = _over(spec, lambda train: train.variances, sample.train)
-    variances = jnp.ones_like(variances) if spec.standardize else variances
-    cov = last_fold(sample.train).matrix if spec.criterion.rows == "all" else None
-    known = Evidence(cov, sample.share, sample.effective_n[-1], p, knobs.gamma, guide)
+    def estimates(states: Any) -> Matrix:
+        return _over_folds(config, lambda problem, state: problem.estimate(state), problems, states)
 
-    def loss(path: Path, state: Any, variances: Array) -> Array:
-        losses = path.loss(state)
-        return temper(losses, variances, knobs.cap) if spec.method.dtrace else jnp.sum(losses)
+    variances = jax.vmap(lambda train: train.variances)(folds.train) * hyper.rescaling**2
+    units = jnp.where(hyper.standardised, 1, variances)
+
+    def loss(problem: Problem, state: Any, units: Array) -> Array:
+        losses = jnp.where(sample.mask, problem.loss(state), 0)
+        return bounded_loss(losses, units, hyper.cap) if config.method.dtrace else jnp.sum(losses)
+
+    cov = whole.train.rescaled(hyper.rescaling).matrix if criterion.rows == "all" else None
+    context = ScoreContext(cov, folds.share, whole.effective_n, sample.mask, hyper.gamma, noise)
 
     def score(states: Any) -> tuple[Array, Array, Array]:
-        if spec.criterion.rows == "folds":
-            return spec.criterion.score(_over(spec, loss, paths, states, variances), known)
-        dense = _over(spec, lambda path, state: densify(path.estimate(state)), paths, states)
-        return spec.criterion.score(dense, known)
+        if criterion.rows == "folds":
+            return criterion.score(_over_folds(config, loss, problems, states, units), context)
+        return criterion.score(jax.vmap(densify)(estimates(states)), context)
 
-    start = _over(spec, lambda path: path.start(), paths)
-    return search(solve, score, start, rungs, spec.criterion, known, slack is None)
-
-
-def _top(path: Path, knobs: Knobs) -> Array:
-    # Exactly at the top, rounding could let an edge in. A lattice gives all solvers the same grid.
-    return jnp.exp2(jnp.ceil(64 * jnp.log2(path.top() * (1 + knobs.tol))) / 64)
-
-
-def _guard_rounding(tuned: Tuned, matrix: Matrix, knobs: Knobs) -> Tuned:
-    coarse = rounding_floor(entries(matrix)) > ROUNDING_SHARE * knobs.tol
-    return tuned._replace(report=flag(tuned.report, coarse, Status.ROUNDING))
+    start = _over_folds(config, lambda problem: problem.start(), problems)
+    # Beyond the pilot's pattern a solve is of another problem, so its score must not be used.
+    strict = config.layout.capacity is not None and not config.layout.growth
+    states, choice = search(
+        solve, score, start, lams, criterion, context, given is not None, strict
+    )
+    found = estimates(states)
+    coarse = rounding_floor(entries(last_of(found))) > ROUNDING_SHARE * hyper.tol
+    return found, choice._replace(report=worsen_status(choice.report, coarse, Status.ROUNDING))
 
 
-def _neighbours(matrix: Matrix) -> Array:
-    squares = (entries(matrix) / jnp.max(jnp.abs(entries(matrix)), axis=1, keepdims=True)) ** 2
-    off = ~jnp.eye(len(squares), dtype=bool) if isinstance(matrix, Array) else matrix.unit == 0
-    squares = jnp.where(off, squares, 0)
-    return jnp.sum(squares, axis=1) ** 2 / jnp.sum(squares**2, axis=1)
-
-
-def tune_pilot(spec: Spec, prior: Array | None, sample: Sample, knobs: Knobs) -> Pilot:
-    build = spec.method.pilot
+def tune_pilot(
+    config: Config, factors: Array | None, sample: Sample, hyper: Hyperparameters
+) -> Pilot:
+    """Choose lam0, by the held-out loss of the first stage."""
+    build, n, p = config.method.pilot, sample.whole.effective_n, sample.p
     assert build is not None
-    paths = _over(
-        spec,
-        lambda fold: build(build_fold(fold, knobs.pilot_ridge, prior), spec.layout),
-        by_fold(sample),
-    )
-    n, p = sample.effective_n[-1], len(sample.scale)
-    noise = noise_level(n, p)
-    rungs = knobs.lam0
-    if rungs is None and spec.criterion.rows != "folds":
-        # These judge a graph, and a pilot is not one. Theorem 1 gives its penalty instead.
-        rungs = ladder.PIVOT * noise[None]
-    slack = PILOT_LOSS.slack if rungs is None else None
-    if rungs is None:
-        rungs = ladder.pivot_ladder(_top(last_fold(paths), knobs), n, p)
-        rungs = ladder.cut_short(rungs, knobs.chance_entries, n, p, knobs.pilot_ridge)
-    states, tuned = _tune(
-        paths, sample, knobs, spec._replace(criterion=PILOT_LOSS), rungs, noise, slack
+    ridge = _first_given(hyper.pilot_ridge, _of_variant(config, hyper, "pilot_ridge"), hyper.ridge)
+    problems = _over_folds(
+        config,
+        lambda fold: build(prepare(fold, hyper, ridge, p), Weights(factors), config.layout),
+        sample.folds,
     )
 
-    pilots = _over(spec, lambda path, state: path.estimate(state), paths, states)
+    def grid(largest: Array) -> Array:
+        chance_entries = _of_variant(config, hyper, "chance_entries")
+        return grids.cut_short(grids.around_guess(largest, n, p), chance_entries, n, p, ridge)
+
+    given, noise = hyper.lam0, noise_level(n, p)
+    if given is None and config.criterion.rows != "folds":
+        # Such a criterion judges a graph, which a pilot is not. Theorem 1 gives its penalty.
+        given = grids.INITIAL_GUESS * noise[None]
+    pilots, choice = _search(
+        problems, config._replace(criterion=PILOT_LOSS), sample, hyper, given, grid, noise
+    )
     blocks = jnp.int32(0)
-    if isinstance(pilots, Columns) and spec.method.scales:
-        blocks = jnp.max(
-            _over(spec, lambda pilot: blocks_needed(mutual_strength(pilot).used), pilots)
+    if isinstance(pilots, Columns) and config.method.sparse:
+        needs = _over_folds(
+            config, lambda pilot: blocks_needed(mutual_strength(pilot).used), pilots
         )
-    return Pilot(pilots, _guard_rounding(tuned, last_fold(pilots), knobs), blocks)
+        blocks = jnp.max(needs)
+    return Pilot(pilots, choice, ridge, blocks)
 
 
-def final_paths(
-    spec: Spec, prior: Array | None, sample: Sample, knobs: Knobs, pilot: Pilot | None
-) -> Any:
-    def build(fold: Sample, pilot: Matrix | None) -> Path:
-        ridged = build_fold(fold, knobs.ridge, prior)
-        return spec.method.final(ridged, adapt(pilot, fold.n, knobs), spec.layout)
+def final_problems(
+    config: Config,
+    factors: Array | None,
+    sample: Sample,
+    hyper: Hyperparameters,
+    pilot: Pilot | None,
+) -> tuple[Any, Array]:
+    """Each fold's last stage, with the weights from its own pilot; and their offsets."""
+    papers = default_offset(sample.folds.n, sample.p)
+    own = _first_given(hyper.offset, _of_variant(config, hyper, "offset"))
+    offsets = jnp.where(jnp.isnan(own), papers, own)
 
-    return _over(spec, build, by_fold(sample), None if pilot is None else pilot.folds)
+    def build(fold: Fold, pilot: Matrix | None, offset: Array) -> Problem:
+        weights = Weights(factors, pilot, offset, hyper.power)
+        return config.method.final(
+            prepare(fold, hyper, hyper.ridge, sample.p), weights, config.layout
+        )
+
+    pilots = None if pilot is None else pilot.folds
+    return _over_folds(config, build, sample.folds, pilots, offsets), offsets
 
 
 def tune_final(
-    spec: Spec, prior: Array | None, sample: Sample, knobs: Knobs, pilot: Pilot | None
-) -> Estimate:
-    paths = final_paths(spec, prior, sample, knobs, pilot)
-    path, whole = last_fold((paths, by_fold(sample)))
-    own_pilot = None if pilot is None else last_fold(pilot.folds)
-    noise = noise_level(whole.effective_n, len(sample.scale))
-    # A false edge has a gradient, and a pilot entry, of about the noise's size.
-    guide = noise if pilot is None else noise ** (1 + knobs.power)
-    step = spec.criterion.step
-    if knobs.lam1 is not None:
-        rungs = knobs.lam1
-    elif pilot is None:
-        rungs = ladder.pivot_ladder(_top(path, knobs), whole.effective_n, len(sample.scale), step)
-    else:
-        # The paper's offset is meant to keep out the pairs that the pilot left out. Below this
-        # penalty it would not, and an empty pilot would lead to any graph at all.
-        least = default_offset(whole.n, len(sample.scale)) ** knobs.power
-        least = jnp.where(jnp.isnan(knobs.offset), least, 0)
-        rungs = ladder.even_ladder(_top(path, knobs), knobs.power, step, least)
-    states, tuned = _tune(
-        paths,
-        sample,
-        knobs,
-        spec,
-        rungs,
-        guide,
-        spec.criterion.slack if knobs.lam1 is None else None,
-    )
+    config: Config,
+    factors: Array | None,
+    sample: Sample,
+    hyper: Hyperparameters,
+    pilot: Pilot | None,
+) -> Selection:
+    """Choose lam1, by the criterion of the last stage."""
+    problems, offsets = final_problems(config, factors, sample, hyper, pilot)
+    n, p, step, offset = sample.whole.effective_n, sample.p, config.criterion.step, offsets[-1]
 
-    precision = path.estimate(last_fold(states))
-    adaptation = adapt(own_pilot, whole.n, knobs)
-    if isinstance(precision, Columns):
-        assert adaptation is not None
-        fold = reported_fold(sample, knobs, prior)
-        enough = pattern_is_enough(fold, adaptation, precision, tuned.lam)
-        tuned = tuned._replace(report=flag(tuned.report, ~enough, Status.TOO_NARROW))
-    offset = knobs.offset if adaptation is None else adaptation.offset
-    tuned = _guard_rounding(tuned, precision, knobs)
-    return Estimate(
+    def grid(largest: Array) -> Array:
+        if pilot is None:
+            return grids.around_guess(largest, n, p, step)
+        # The paper's offset is meant to keep out the pairs that the pilot left out. Below this
+        # penalty it would not, and an empty pilot could lead to any graph at all.
+        papers = jnp.isnan(_first_given(hyper.offset, _of_variant(config, hyper, "offset")))
+        return grids.even(largest, hyper.power, step, jnp.where(papers, offset**hyper.power, 0))
+
+    # A false edge has a gradient, and a pilot entry, of about the noise's size.
+    noise = noise_level(n, p) ** (1 if pilot is None else 1 + hyper.power)
+    estimates, choice = _search(problems, config, sample, hyper, hyper.lam1, grid, noise)
+    precision = last_of(estimates)
+    own = precision if pilot is None else last_of(pilot.folds)
+    squares = (off_diagonal(own) / jnp.max(jnp.abs(entries(own)), axis=1, keepdims=True)) ** 2
+    return Selection(
         precision,
-        own_pilot,
-        first=None if pilot is None else pilot.tuned,
-        last=tuned,
-        knobs=knobs._replace(offset=offset),
-        status=jnp.maximum(tuned.report.status, 0 if pilot is None else pilot.tuned.report.status),
-        neighbours=_neighbours(precision if own_pilot is None else own_pilot),
-        diagonal=jnp.maximum(diagonal(precision), 0 if own_pilot is None else diagonal(own_pilot)),
+        pilot=None if pilot is None else own,
+        pilot_choice=None if pilot is None else pilot.choice,
+        choice=choice,
+        hyper=hyper,
+        pilot_ridge=None if pilot is None else pilot.ridge,
+        offset=offset,
+        status=jnp.maximum(
+            choice.report.status, 0 if pilot is None else pilot.choice.report.status
+        ),
+        deviations=jnp.sqrt(sample.whole.train.variances) * hyper.rescaling,
+        diagonal=jnp.where(sample.mask, jnp.maximum(diagonal(precision), diagonal(own)), jnp.nan),
+        neighbours=jnp.sum(squares, axis=1) ** 2 / jnp.sum(squares**2, axis=1),
     )

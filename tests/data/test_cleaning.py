@@ -6,17 +6,17 @@ from numpy.testing import assert_allclose, assert_array_equal
 from oracles import rows
 
 from bench.problems import random_table
+from sgm_jax import Settings
 from sgm_jax.data import dependence, outliers, splits
 from sgm_jax.data.cleaning import clean_rows
 from sgm_jax.data.scores import standardise
-from sgm_jax.tuning.folds import Recipe
 
 RNG = np.random.default_rng(0)
 ANSWERS = np.digitize(rows(), [-1.5, -0.5, 0.5, 1.5]) + 1.0
 
 
 def clean(table):
-    return clean_rows([table], [None], range(table.shape[1]), Recipe())
+    return clean_rows([table], [None], None, range(table.shape[1]), Settings())
 
 
 def test_gaussian_tables_are_left_as_they_are_and_get_no_note():
@@ -25,7 +25,9 @@ def test_gaussian_tables_are_left_as_they_are_and_get_no_note():
         table = random_table(seed, gaps=False)
         cleaned = clean(table)
         same = np.allclose(cleaned.rows, (table - table.mean(0)) / table.std(0, ddof=1))
-        touched += not same or bool(cleaned.facts.notes) or cleaned.facts.effective_n < len(table)
+        touched += (
+            not same or bool(cleaned.metadata.notes) or cleaned.metadata.effective_n < len(table)
+        )
     assert touched <= 2
 
 
@@ -46,6 +48,12 @@ def test_codes_are_found_in_every_cell(table, codes):
     assert_array_equal(cells, coded)
 
 
+def test_a_code_is_found_behind_a_larger_outlier():
+    table = rows()
+    table[:20, 0], table[20, 0] = 999, 12345
+    assert outliers.missing_codes(table)[0] == [999]
+
+
 def test_real_values_are_not_codes():
     counts = RNG.negative_binomial(0.3, RNG.uniform(0.02, 0.6, 300), (60, 300)).astype(float)
     doses = RNG.choice([0.0, 1, 10, 100], (200, 3))
@@ -60,6 +68,12 @@ def test_a_rare_binary_item_is_not_clipped():
     assert outliers.bound(table).table is table
 
 
+def test_a_subgroup_keeps_its_size():
+    table = rows(n=1000)
+    table[::16, :2] += 60
+    assert_allclose(clean(table).metadata.scale, table.std(axis=0, ddof=1), rtol=0.05)
+
+
 def test_copies_are_told_from_rows_that_repeat_by_chance():
     for table in (rows(), ANSWERS):
         assert_array_equal(dependence.copies(np.tile(table, (2, 1))), np.tile(np.arange(200), 2))
@@ -72,7 +86,7 @@ def test_the_effective_rows_of_a_series_are_bartletts(memory):
     series = RNG.standard_normal((2000, 20))
     for t in range(1, 2000):
         series[t] += memory * series[t - 1]
-    found = dependence.examine(standardise(series).values, np.arange(2000))
+    found = dependence.examine(standardise(series).values)
     assert found.memory == pytest.approx((1 + memory**2) / (1 - memory**2), rel=0.1)
     assert len(found.starts) == 1 and not found.drifting.any()
 
@@ -81,9 +95,9 @@ def test_the_effective_rows_of_a_series_are_bartletts(memory):
 def test_every_fold_holds_its_share_of_every_site(starts):
     site = np.searchsorted(starts, np.arange(400), "right") - 1
     table = rows(n=400, p=30) + RNG.standard_normal((len(starts), 30))[site]
-    found = dependence.examine(standardise(table).values, np.arange(400))
+    found = dependence.examine(standardise(table).values)
     assert_allclose(found.starts, starts, atol=2)
-    held_out = splits.contiguous(found, 5)[:5] == splits.HELD_OUT
+    held_out = splits.contiguous(found, 5)[:5, 1]
     assert_allclose(held_out @ np.eye(len(starts))[site] / np.bincount(site), 0.2, atol=0.07)
 
 

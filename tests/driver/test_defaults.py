@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from oracles import N, P, edge_counts, gaussian, rows
+from oracles import N, P, few_rows, edge_counts, gaussian, rows
 from scipy.linalg import toeplitz
 
 from bench.conditions import fit_violation
@@ -95,10 +95,7 @@ def test_a_covariance_passed_as_data_is_named():
 
 
 def test_an_indefinite_estimate_is_repaired_and_the_repair_recorded():
-    rng = np.random.default_rng(0)
-    data = rng.standard_normal((8, 2)) @ rng.standard_normal((2, P)) + 0.3 * rng.standard_normal(
-        (8, P)
-    )
+    data = few_rows()
     raw, safe = (fit(data, lam0=0.3, lam1=0.01, repair=repair) for repair in (False, True))
     assert not raw.definite and not raw.repaired and np.linalg.eigvalsh(raw.precision)[0] < 0
     assert safe.repaired and safe.definite and safe.converged and "raised" in safe.summary()

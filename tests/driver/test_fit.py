@@ -17,7 +17,8 @@ from sgm_jax import (
     fit_covariance,
     sgm,
 )
-from sgm_jax.driver import devices
+from sgm_jax.runtime import devices
+from sgm_jax.solver.schedule import ACCELERATOR
 from sgm_jax.study.graphs import chain
 
 COVS = np.stack([covariance(seed) for seed in range(4)])
@@ -49,7 +50,7 @@ def test_a_grid_is_scored_by_the_dtrace_loss_and_the_search_does_as_well():
     estimates = [sgm(COVS[0], N, searched.lam0, lam).precision * scale for lam in grid[::-1]]
     losses = [dtrace_loss(estimate, VALIDATIONS[0] / scale) for estimate in estimates]
     assert_allclose(scored.curve1.score, losses, atol=2e-3)
-    assert np.float32(scored.lam1) == scored.curve1.lam[scored.curve1.score.argmin()]
+    assert scored.lam1 == scored.curve1.lam[scored.curve1.score.argmin()]
     assert searched.score <= scored.score + 2e-3 * abs(scored.score)
 
 
@@ -68,7 +69,8 @@ def test_chunks_and_order_change_nothing():
 
 def test_the_accelerators_schedule_gives_the_same_fits(monkeypatch):
     expected = fit_covariance(COVS, N, validation=VALIDATIONS)
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    monkeypatch.setattr("sgm_jax.runtime.plan.for_platform", lambda _: ACCELERATOR)
+    monkeypatch.setattr("sgm_jax.runtime.plan.CHUNKS_ON_ACCELERATOR", 1)
     spoiled = np.concatenate([COVS, -COVS[:1]])
     with pytest.warns(ConvergenceWarning, match="negative variance"):
         result = fit_covariance(spoiled, N, validation=VALIDATIONS[[0, 1, 2, 3, 0]])
@@ -77,7 +79,7 @@ def test_the_accelerators_schedule_gives_the_same_fits(monkeypatch):
 
 
 def test_round_trips_and_compilations_do_not_grow_with_the_replicates(monkeypatch):
-    monkeypatch.setattr("sgm_jax.driver.plan._cores", lambda: 1)
+    monkeypatch.setattr("sgm_jax.runtime.plan._cores", lambda: 1)
     fetch, counts = devices.fetch, []
     for replicates in (8, 64):
         trips, before = [], devices._compiled(False, False)._cache_size()
@@ -159,6 +161,11 @@ def test_progress_is_shown_on_request(capsys):
         (lambda: fit(rows(), method="lasso"), "method must be one of"),
         (lambda: fit(rows(), method="glasso", lam0=0.1), "one stage"),
         (lambda: fit(rows(), folds=1), "folds"),
+        (lambda: fit(rows(), gamma=0.25), "gamma belongs to the criterion ebic"),
+        (lambda: fit(rows(), criterion="ebic", groups=np.arange(N) // 8), "drop groups"),
+        (lambda: fit(rows(), lam0=0.1, lam1=0.1, groups=np.arange(N) // 8), "drop groups"),
+        (lambda: fit(rows(), sample_weight=-np.ones(N)), "not negative"),
+        (lambda: fit(rows(), sample_weight=np.ones(3)), "one weight for each"),
         (lambda: fit(rows(), validation=rows(p=5)), "validation has 5 columns"),
         (lambda: fit(rows(), forbidden=[(0, 1)], required=[(1, 0)]), "both forbidden and required"),
         (lambda: fit(rows(), forbidden=[("x", 1)]), "do not exist: 'x'"),

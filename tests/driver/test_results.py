@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from oracles import N, P, rows
 
 from sgm_jax import Compute, ConvergenceWarning, bootstrap, fit, load
-from sgm_jax.driver.resampling import resample_rows
+from sgm_jax.inference.bootstrap import resample_rows
 
 FRAME = pd.DataFrame(rows(), columns=["=A1+1", "Größe", 7, *"defghijkl"])
 
@@ -82,3 +82,28 @@ def test_retuned_block_resamples_find_the_true_edges(result):
 def test_a_subsample_in_blocks_has_runs_and_no_copies():
     drawn = resample_rows(100, 10, 50, False, np.random.default_rng(0))
     assert len(set(drawn)) == 50 and np.sum(np.diff(drawn) > 1) <= 5
+
+
+def test_a_batch_takes_slices_and_masks():
+    batch = fit([FRAME, FRAME[:150], FRAME[50:]], compute=Compute(chunk_size=1))
+    for chosen in (slice(2), np.array([True, False, True]), [2, 0], -1):
+        assert_array_equal(batch[chosen].precision, batch.precision[chosen])
+
+
+def test_changing_what_was_read_changes_no_later_read(result):
+    for name in ("precision", "scale", "correlation", "weights"):
+        before = getattr(result, name).copy()
+        getattr(result, name)[:] = 0
+        assert_array_equal(getattr(result, name), before)
+
+
+def test_tuned_settings_give_the_fit_again_with_nothing_to_score(result):
+    again = fit(FRAME, result.tuned_settings())
+    assert_allclose(again.precision, result.precision, atol=1e-3)
+    assert np.isnan(again.score) and result.curve1.folds.shape == (len(result.curve1.lam), 5)
+
+
+def test_the_chosen_penalty_is_one_of_the_grid():
+    grid = np.geomspace(1e-3, 0.1, 7)
+    result = fit(FRAME, lam1=grid)
+    assert result.lam1 in grid and result.curve1.lam.tolist() == grid[::-1].tolist()

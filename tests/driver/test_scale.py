@@ -8,12 +8,12 @@ import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from oracles import N, P, covariance, rows
+from oracles import N, P, few_rows, covariance, rows
 
 from bench.conditions import fit_violation
-from sgm_jax import Compute, ConvergenceWarning, fit, fit_covariance, simulate
-from sgm_jax.driver import devices, plan
-from sgm_jax.driver.settings import Settings
+from sgm_jax import Compute, ConvergenceWarning, Settings, fit, fit_covariance, simulate
+from sgm_jax.driver.jobs import shape_of
+from sgm_jax.runtime import devices, plan
 
 WIDE, HELD_OUT = rows(0, 60, 70), rows(1, 60, 70)
 
@@ -33,12 +33,20 @@ def test_a_pattern_that_is_not_enough_is_solved_again_densely():
     assert fit_violation(result, covariance()) <= 1e-4
 
 
+@pytest.mark.parametrize(
+    "options", [{"offset": 1 / 60, "lam1": [1e-2, 1e-3]}, {"lam1": [1e-2, 4e-9]}]
+)
+def test_the_pattern_grows_to_the_dense_estimate_and_its_curve(options):
+    options = options | {"validation": HELD_OUT, "lam0": 0.3, "repair": False, "ridge": 1.0}
+    dense, sparse = (fit(WIDE, **options, compute=Compute(s)) for s in ("dense", "data"))
+    assert sparse.converged and sparse.curve1.converged.all()
+    assert_allclose(sparse.precision, dense.precision, atol=2e-3)
+    assert_allclose(sparse.curve1.score, dense.curve1.score, rtol=2e-3)
+
+
 def test_a_large_estimate_is_made_definite_by_a_recorded_shift(monkeypatch):
     monkeypatch.setattr("sgm_jax.tuning.repair.LARGEST_PROJECTED", 10)
-    rng = np.random.default_rng(0)
-    data = rng.standard_normal((8, 2)) @ rng.standard_normal((2, P)) + 0.3 * rng.standard_normal(
-        (8, P)
-    )
+    data = few_rows()
     result = fit(data, lam0=0.3, lam1=0.01, compute=Compute("data"))
     lowest = np.linalg.eigvalsh(result.precision * np.outer(result.scale, result.scale))[0]
     assert result.repaired and result.lift > 0 and result.floor <= lowest < result.floor + 0.2
@@ -52,14 +60,14 @@ def test_the_data_solver_repairs_a_small_estimate_like_the_dense_one():
 
 
 def test_a_wide_table_is_solved_from_its_rows_in_memory_linear_in_p():
-    shapes = [plan.Shape(1, p, 200, 6, 200) for p in (5000, 50_000)]
-    plans = [plan.make_plan(shape, Settings(), Compute(memory=1e11)) for shape in shapes]
+    shapes = [shape_of(Settings(), 1, p, 200, 6, 200) for p in (5000, 50_000)]
+    plans = [plan.make_plan(shape, Compute(memory=1e11)) for shape in shapes]
     small, large = (plan.bytes_needed(*pair)[1] for pair in zip(shapes, plans, strict=True))
-    assert not plans[0].form and large == pytest.approx(10 * small)
+    assert not plans[0].materialise and large == pytest.approx(10 * small)
 
 
 def test_a_working_set_doubles_before_it_gives_way_to_dense_steps():
-    current, widths = plan.make_plan(plan.Shape(1, 2000, 70, 1), Settings(), Compute()), []
+    current, widths = plan.make_plan(shape_of(Settings(), 1, 2000, 70), Compute()), []
     while current is not None:
         widths.append(current.width)
         current = plan.widen(current, 2000)
@@ -144,6 +152,14 @@ def test_a_cpu_batches_no_lapack_call(monkeypatch, method):
     monkeypatch.setattr(devices, "_compiled", recording)
     with pytest.warns(ConvergenceWarning):
         fit(rows(), method=method, ridge=0.05, compute=Compute(dtype="float32"))
-        simulate(4, N, 10, methods=method, replicates=1, compute=Compute(dtype="float32"))
+        simulate(
+            4,
+            N,
+            10,
+            methods=method,
+            replicates=1,
+            settings=Settings(ridge=0.05),
+            compute=Compute(dtype="float32"),
+        )
     calls = [line for text in texts for line in text.splitlines() if "@lapack_" in line]
     assert calls and not any(re.search(r": \(tensor<\d+x\d+x\d+x", line) for line in calls)

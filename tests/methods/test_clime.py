@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from scipy.optimize import linprog
 
-from sgm_jax.methods.clime import ClimePath, solve_clime
+from sgm_jax.methods.clime import ClimeProblem, solve_clime
 from sgm_jax.solver.solution import Status
 
 P = 12  # Most tests share one shape, and so one compilation.
-solve = jax.jit(ClimePath.solve)
+solve = jax.jit(ClimeProblem.solve)
 
 
 def correlation(n, p=P, seed=0):
@@ -65,7 +65,7 @@ def test_float32_agrees_with_highs(name, strict):
 
 def test_warm_starts_go_both_ways_through_tiles_and_widths(strict):
     cov = correlation(60, 100) + 0.02 * np.eye(100)
-    path = ClimePath(jnp.asarray(cov))
+    path = ClimeProblem(jnp.asarray(cov))
     state, widest = path.start(), 0
     for lam in [0.3, 0.1, 0.05, 0.06, 0.3]:
         state, report = solve(path, state, lam, 1e-4, 10_000)
@@ -80,8 +80,8 @@ def test_warm_starts_go_both_ways_through_tiles_and_widths(strict):
 def test_estimate_keeps_the_smaller_of_each_pair():
     cov = COVARIANCES["tall"]
     raw = np.asarray(solve_clime(cov, 0.1, symmetric=False).precision)
-    state = ClimePath(jnp.asarray(cov)).start()._replace(theta=jnp.asarray(raw.T))
-    estimate = np.asarray(ClimePath(jnp.asarray(cov)).estimate(state))
+    state = ClimeProblem(jnp.asarray(cov)).start()._replace(theta=jnp.asarray(raw.T))
+    estimate = np.asarray(ClimeProblem(jnp.asarray(cov)).estimate(state))
     np.testing.assert_array_equal(estimate, estimate.T)
     np.testing.assert_array_equal(estimate, np.where(np.abs(raw) <= np.abs(raw.T), raw, raw.T))
     assert (estimate == 0).any()
@@ -90,7 +90,7 @@ def test_estimate_keeps_the_smaller_of_each_pair():
 @pytest.mark.parametrize("name", COVARIANCES)
 def test_top_gives_a_diagonal_estimate(name):
     cov = COVARIANCES[name]
-    top = float(ClimePath(jnp.asarray(cov)).top())
+    top = float(ClimeProblem(jnp.asarray(cov)).lambda_max())
     columns = np.asarray(solve_clime(cov, top, symmetric=False).precision)
     np.testing.assert_array_equal(columns, np.diag(np.diag(columns)))
     if name == "tall":

@@ -146,9 +146,7 @@ def test_weights_and_losses_follow_their_formulas(x64):
 
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
-def test_solvers_lower_for_accelerators_with_exact_products(platform, monkeypatch):
-    monkeypatch.setattr(jax, "default_backend", lambda: platform)
-
+def test_solvers_lower_for_accelerators_with_exact_products(platform):
     def everything(cov, lam):
         weights = 1 - jnp.eye(len(cov))
         slope = jax.grad(lambda lam: sgm(cov, N, lam, lam, width=4).precision.sum())(lam)
@@ -158,11 +156,18 @@ def test_solvers_lower_for_accelerators_with_exact_products(platform, monkeypatc
     exported = jax.export.export(jax.jit(jax.vmap(everything)), platforms=[platform])
     text = exported(jnp.ones((2, 7, 7)), jnp.ones(2)).mlir_module()
     products = [line for line in text.splitlines() if "stablehlo.dot_general" in line]
-    assert products and all("HIGHEST" in line for line in products)
+    assert products and all("HIGHEST" in line for line in products) and "lapack" not in text
 
 
-def test_a_width_keeps_the_most_correlated_among_equal_weights():
+def test_a_pattern_grows_to_the_dense_solution_among_equal_weights():
     cov, weights = correlation(p=40), 1 - np.eye(40)
     narrow, dense = (solve_sgm(cov, 0.2, weights, width=width) for width in (32, None))
     assert narrow.converged
     assert_allclose(narrow.precision, dense.precision, atol=1e-3)
+
+
+@pytest.mark.parametrize("width", [None, 2])
+def test_a_nearly_singular_definite_matrix_is_not_called_unbounded(width):
+    nearly, singular = (np.array([[1, r], [r, 1]]) for r in (1 - 1e-5, 1))
+    assert solve_pilot(nearly, 0.1, width=width).status <= Status.ROUNDING
+    assert solve_pilot(singular, 0.1, width=width).status == Status.DIVERGED

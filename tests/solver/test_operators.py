@@ -6,12 +6,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 from oracles import rows
 
 from sgm_jax.solver import columns as sparse
-from sgm_jax.solver.candidates import BUCKETS, leading, strongest
+from sgm_jax.solver.candidates import BUCKETS, strongest
 from sgm_jax.solver.covariance import DataCovariance, DenseCovariance
 from sgm_jax.solver.hessians import GatheredSymmetric
 from sgm_jax.solver.pattern import arrange, blocks_needed
 from sgm_jax.solver.solution import largest
-from sgm_jax.solver.spectrum import bottom_bound, ends
+from sgm_jax.solver.spectrum import ends, smallest_eigenvalue_bound
 
 P = 70
 FACTOR = np.float32(rows(n=30, p=P).T / 6)
@@ -66,11 +66,6 @@ def test_compacting_keeps_the_diagonal_and_what_fits():
     assert np.count_nonzero(kept[3]) == 20 and kept[3, 3] == matrix[3, 3]
 
 
-def test_the_leading_entries_leave_out_ties_and_zeros():
-    priority = jnp.array([[3, 1e-30, np.inf, 2], [5, 1, 1, 1], [0, 0, 7, 0]])
-    assert_array_equal(leading(priority, 2), [[1, 0, 1, 0], [1, 0, 0, 0], [0, 0, 1, 0]])
-
-
 @pytest.mark.parametrize("p", [5, BUCKETS, 3 * BUCKETS + 8])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_each_bucket_names_its_strongest_entry(p, dtype, x64):
@@ -89,8 +84,8 @@ def test_lanczos_finds_the_ends_of_the_spectrum():
     matrix, columns = hub_matrix()
     values = np.linalg.eigvalsh(matrix)
     assert_allclose(ends(matrix), values[[0, -1]], rtol=1e-4)
-    assert values[0] - 0.05 < bottom_bound(columns) < values[0]
-    assert_allclose(bottom_bound(2 * jnp.eye(4)), 2, rtol=1e-3)
+    assert values[0] - 0.05 < smallest_eigenvalue_bound(columns) < values[0]
+    assert_allclose(smallest_eigenvalue_bound(2 * jnp.eye(4)), 2, rtol=1e-3)
 
 
 def test_largest_keeps_nan():

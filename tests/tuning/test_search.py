@@ -8,31 +8,31 @@ import pytest
 from bench.problems import random_table
 from bench.search import MARGINS, shortfall
 from sgm_jax.solver.solution import Report
-from sgm_jax.tuning.criteria import CRITERIA, Evidence
+from sgm_jax.tuning.criteria import CRITERIA, ScoreContext
 from sgm_jax.tuning.search import search
 
-# The noise level lies 4 octaves below the top of the grid.
-KNOWN = Evidence(None, jnp.ones(1), n=100.0, p=20, gamma=0.5, noise=2.0**-4)
+# The noise level lies 4 halvings below the top of the grid.
+KNOWN = ScoreContext(None, jnp.ones(1), n=100.0, mask=jnp.ones(20, bool), gamma=0.5, noise=2.0**-4)
 
 
-def run(criterion, octaves, scores, error=0.0):
-    """The octaves below the top at which the search ends, and the number of penalties tried."""
+def run(criterion, depths, scores, error=0.0):
+    """The halvings below the top at which the search ends, and the number of penalties tried."""
     rule = CRITERIA[criterion]
 
     def solve(state, lam, final):
         return -jnp.log2(lam), Report(jnp.int32(0), jnp.int32(1), jnp.float32(0))
 
     def score(state):
-        value = jnp.interp(state, jnp.array(octaves, float), jnp.array(scores, float))
+        value = jnp.interp(state, jnp.array(depths, float), jnp.array(scores, float))
         return jnp.where(value > 1e6, jnp.inf, value), jnp.float32(error), jnp.zeros(1)
 
     grid = jnp.exp2(-rule.step * jnp.arange(80))
-    state, tuned = jax.jit(lambda: search(solve, score, jnp.float32(0), grid, rule, KNOWN, False))()
+    state, tuned = jax.jit(lambda: search(solve, score, jnp.float32(0), grid, rule, KNOWN))()
     return float(state), int(np.isfinite(tuned.curve.lam).sum())
 
 
 @pytest.mark.parametrize(
-    ("criterion", "octaves", "scores", "best"),
+    ("criterion", "depths", "scores", "best"),
     [
         ("ebic", [0, 1.5, 4.2, 6], [2000, 2700, 1700, 2500], 4.2),
         ("ebic", [0, 4, 4.6, 5.3, 7], [2000, 1800, 1850, 1700, 2500], 5.3),
@@ -43,8 +43,8 @@ def run(criterion, octaves, scores, error=0.0):
     ],
     ids=["rises first", "two dips", "indefinite once", "a bump", "a sharp rise", "a kink"],
 )
-def test_it_finds_the_minimum_of_a_scripted_curve(criterion, octaves, scores, best):
-    assert run(criterion, octaves, scores)[0] == pytest.approx(best, abs=0.15)
+def test_it_finds_the_minimum_of_a_scripted_curve(criterion, depths, scores, best):
+    assert run(criterion, depths, scores)[0] == pytest.approx(best, abs=0.15)
 
 
 def test_it_leaves_a_curve_that_has_levelled_off():

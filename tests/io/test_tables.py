@@ -8,7 +8,7 @@ import openpyxl
 import pandas as pd
 import pytest
 
-from sgm_jax.data.tables import read_table
+from sgm_jax.io.tables import read_table
 
 CLEAN = "x,y,z\n1.5,-2,30\n0.25,4,1200.5\n7,0.5,-6\n"
 FRAME = pd.DataFrame({"x": [1.5, 0.25, 7], "y": [-2, 4, 0.5], "z": [30, 1200.5, -6]})

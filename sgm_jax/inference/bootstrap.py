@@ -10,21 +10,21 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
+from sgm_jax.checks import require_count
 from sgm_jax.data import covariates as designs
-from sgm_jax.data.cleaning import Cleaned
-from sgm_jax.data.inputs import Floats, as_batch
-from sgm_jax.data.splits import Roles
-from sgm_jax.driver import views
-from sgm_jax.driver.alerts import alert
-from sgm_jax.driver.batch import Batcher, Members
-from sgm_jax.driver.chunk import Mask
-from sgm_jax.driver.fit import FOLDS, fit, split_rows
-from sgm_jax.driver.member import Triplets
-from sgm_jax.driver.plan import Plan, Shape
-from sgm_jax.driver.result import Fit
-from sgm_jax.driver.settings import Compute, require_count
-from sgm_jax.driver.sources import FitJob, Rows
+from sgm_jax.data.cleaning import Metadata
+from sgm_jax.data.inputs import Floats, Labels, Mask, as_batch, as_weights
+from sgm_jax.driver.fit import FOLDS, fit
+from sgm_jax.driver.jobs import fit_chunk, shape_of
+from sgm_jax.driver.rows import read_rows, split
+from sgm_jax.results import views
+from sgm_jax.results.alerts import alert
+from sgm_jax.results.fit import Fit
+from sgm_jax.results.replicate import Triplets
+from sgm_jax.runtime.batch import Batcher
+from sgm_jax.runtime.plan import Compute, Plan, make_plan
 from sgm_jax.solver.solution import Status
+from sgm_jax.tuning.folds import Table
 
 # Quantiles are taken over dense blocks of this many entries.
 BLOCK_ENTRIES = 2**22
@@ -104,6 +104,7 @@ def bootstrap(
     fitted: Fit | None = None,
     *,
     covariates: Any = None,
+    sample_weight: Any = None,
     draws: int = 1000,
     block: int = 1,
     subsample: float | None = None,
@@ -114,12 +115,22 @@ def bootstrap(
     """Refit both stages on resamples of the rows.
 
     Args:
+        data: One table, as for `fit`.
         fitted: The fit of `data` whose settings and prior to use. By default, `fit(data)`.
-        covariates: Those of the fit, which are resampled with their rows.
+        covariates, sample_weight: Those of the fit, which are resampled with their rows.
+        draws: The number of resamples.
         block: Draw runs of this many rows. For a time series, make it longer than its memory.
         subsample: Draw this share of the rows without replacement.
         retune: Tune each resample anew, over five folds with all copies of a row in one.
             Otherwise the penalties and the ridge stay those of `fitted`.
+        seed: Decides the resamples.
+        compute: As for `fit`.
+
+    Returns:
+        Each edge's frequency, and the spread of its partial correlation.
+
+    Reference:
+        Meinshausen and Buehlmann (2010), "Stability selection".
 
     >>> rows = np.random.default_rng(0).standard_normal((500, 3)).cumsum(axis=1)
     >>> bootstrap(rows, draws=20).edges().frequency[:2].tolist()
@@ -128,7 +139,7 @@ def bootstrap(
     require_count("draws", draws, 2)
     require_count("block", block)
     batch = as_batch("data", data, _labels(fitted))
-    table, n = batch.members[0], len(batch.members[0])
+    table, n = batch.replicates[0], len(batch.replicates[0])
     if not batch.single or (
         fitted is not None and (not fitted.single or len(fitted.names) != batch.p)
     ):
@@ -139,37 +150,32 @@ def bootstrap(
     if 2 * block > size or (subsample is not None and math.ceil(size / block) > n // block):
         raise ValueError(f"block={block} is too long to draw {size} of {n} rows")
 
-    whole = fitted or fit(data, covariates=covariates, compute=compute)
+    whole = fitted or fit(data, covariates=covariates, sample_weight=sample_weight, compute=compute)
     if covariates is None and whole.covariates:
         raise ValueError("the fit had covariates; pass them to bootstrap too")
-    known = None if covariates is None else designs.read(covariates, n)
+    known = None if covariates is None else designs.read("covariates", covariates, n)
+    weights = 1.0 if sample_weight is None else as_weights("sample_weight", sample_weight, n)
     settings = whole.settings if retune else whole.tuned_settings()
 
-    def rows_of(member: int) -> NDArray[np.intp]:
-        return resample_rows(
-            n, block, size, subsample is None, np.random.default_rng([seed, member])
+    folds = len(split(table, None, settings, FOLDS, None))
+    shape = shape_of(settings, draws, batch.p, size, folds, n, whole.prior is not None)
+
+    def read(number: int, plan: Plan) -> tuple[Table, Metadata]:
+        drawn = resample_rows(
+            n, block, size, subsample is None, np.random.default_rng([seed, number])
         )
+        counts = np.asarray(weights * np.bincount(drawn, minlength=n), float)
+        return read_rows([table], [known], counts, whole.names, settings, FOLDS, None, shape, plan)
 
-    def tables(member: int) -> tuple[list[Any], list[designs.Covariates | None]]:
-        rows = rows_of(member)
-        return [table[rows]], [designs.rows_of(known, rows)]
-
-    def split(member: int, cleaned: Cleaned | None = None) -> Roles:
-        rows = rows_of(member)
-        return split_rows(rows, cleaned, settings, FOLDS, groups=rows)
-
-    shape = Shape(draws, batch.p, size, len(split(0)), size, whole.prior is not None)
-    source = Rows(shape, whole.names, settings, tables, split)
-    fit_chunk = FitJob(source, settings, whole.prior)
-
-    def job(plan: Plan, members: Members, wanted: Mask) -> list[_Resample]:
+    def job(plan: Plan, numbers: Labels, wanted: Mask) -> list[_Resample]:
         # Only a refusal is news: the fit has already said what there is to say of these data.
         return [
             _Resample(m.status, views.edges(m), m.notes if m.estimate is None else ())
-            for m in fit_chunk(plan, members, wanted)
+            for m in fit_chunk(read, settings, whole.prior, batch.p, plan, numbers, wanted)
         ]
 
-    resamples = Batcher(job, shape, settings, compute or Compute()).records()
+    compute = compute or Compute()
+    resamples = Batcher(job, shape, make_plan(shape, compute), compute, "bootstrap").records()
     alert(resamples, single=False)
     good = [resample.edges for resample in resamples if resample.status == Status.CONVERGED]
     if not good:

@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sgm_jax.data.atomic import atomic_write
 from sgm_jax.data.inputs import Floats
-from sgm_jax.driver.member import Member, Triplets
-from sgm_jax.driver.settings import Settings
+from sgm_jax.io.atomic import atomic_write
+from sgm_jax.results.replicate import Replicate, Triplets
 from sgm_jax.tuning.criteria import Curve
+from sgm_jax.tuning.settings import Settings
 
 FORMAT, VERSION = "sgm_jax.fit", 2
-# The fields of a member that are groups of arrays, and those that are one array.
+# The fields of a replicate that are groups of arrays, and those that are one array.
 GROUPS: dict[str, Any] = {"estimate": Triplets, "pilot": Triplets, "curve0": Curve, "curve1": Curve}
 ARRAYS = ("location", "scale", "correlation", "stretch", "deviations")
 
@@ -25,7 +25,7 @@ ARRAYS = ("location", "scale", "correlation", "stretch", "deviations")
 class Contents(NamedTuple):
     settings: Settings
     names: list[Hashable]
-    members: list[Member]
+    members: list[Replicate]
     single: bool
     prior: Floats | None
 
@@ -38,8 +38,8 @@ def plain(value: Any) -> Any:
 def write(path: str | PathLike[str], contents: Contents) -> None:
     arrays: dict[str, Any] = {} if contents.prior is None else {"prior": contents.prior}
     scalars = []
-    for number, member in enumerate(contents.members):
-        fields = member._asdict()
+    for number, replicate in enumerate(contents.members):
+        fields = replicate._asdict()
         for name in (*GROUPS, *ARRAYS):
             value = fields.pop(name)
             if name in GROUPS and value is not None:
@@ -60,14 +60,14 @@ def write(path: str | PathLike[str], contents: Contents) -> None:
         np.savez(file, allow_pickle=False, **arrays)
 
 
-def _member(archive: Any, number: int, fields: dict[str, Any]) -> Member:
+def _member(archive: Any, number: int, fields: dict[str, Any]) -> Replicate:
     for name, kind in GROUPS.items():
         if f"{number}/{name}/{kind._fields[0]}" in archive:
             fields[name] = kind(*(archive[f"{number}/{name}/{part}"] for part in kind._fields))
     fields |= {name: archive.get(f"{number}/{name}") for name in ARRAYS}
     # Version 1 counted every row in full.
     fields.setdefault("effective_n", fields["n"])
-    return Member(**fields)._replace(notes=tuple(fields["notes"]))
+    return Replicate(**fields)._replace(notes=tuple(fields["notes"]))
 
 
 def read(path: str | PathLike[str]) -> Contents:

@@ -10,8 +10,8 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from sgm_jax.data.cells import Cells
-from sgm_jax.data.numerals import matches
+from sgm_jax.io.cells import Cells
+from sgm_jax.io.numerals import matches
 
 IDENTIFIERS = {"id", "date", "datetime", "timestamp", "unnamed: 0"}
 SUMMARY = r"(?i)((grand )?totals?|sum|mean|average|median|sd|std)[:.]?"

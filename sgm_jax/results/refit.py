@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from sgm_jax.data.diagnostics import EXACT
+from sgm_jax.data.diagnostics import ROUNDING
 from sgm_jax.data.inputs import Floats, listed
-from sgm_jax.driver.alerts import ConvergenceWarning, warn
-from sgm_jax.driver.member import Member
-from sgm_jax.driver.views import fitted_matrix
 from sgm_jax.methods.glasso import solve_glasso
 from sgm_jax.methods.sgm import PAPER_RIDGE, noise_level
+from sgm_jax.results.alerts import ConvergenceWarning, warn
+from sgm_jax.results.replicate import Replicate
+from sgm_jax.results.views import fitted_matrix
 
 TOL = 1e-6
 # A solve with no minimum runs to its limit, so one that may have none gets fewer steps.
@@ -42,33 +42,33 @@ def inverse(matrix: Floats) -> Floats:
     return np.asarray(result + result.T) / 2
 
 
-def _refit(member: Member) -> Refit:
-    matrix = fitted_matrix(member).astype(float)
-    if member.estimate is None:
+def _refit(replicate: Replicate) -> Refit:
+    matrix = fitted_matrix(replicate).astype(float)
+    if replicate.estimate is None:
         return Refit(matrix, matrix, np.nan, False)
     p = len(matrix)
     deviation = np.sqrt(np.diag(matrix))
     correlation = matrix / np.outer(deviation, deviation)
     weights = np.full((p, p), np.inf)
-    weights[member.estimate.row, member.estimate.column] = 0
+    weights[replicate.estimate.row, replicate.estimate.column] = 0
     np.fill_diagonal(weights, 0)
 
-    definite = np.linalg.eigvalsh(correlation)[0] > EXACT
+    definite = np.linalg.eigvalsh(correlation)[0] > ROUNDING
     ridge = 0.0
     with jax.enable_x64(True):
         steps = STEPS_IF_DEFINITE if definite else STEPS_IF_SINGULAR
         solution = solve_glasso(correlation, 0.0, weights, tol=TOL, max_steps=steps)
         if not solution.converged:
-            ridge = member.ridge or PAPER_RIDGE
-            ridged = correlation + ridge * float(noise_level(member.n, p)) * np.eye(p)
+            ridge = replicate.ridge or PAPER_RIDGE
+            ridged = correlation + ridge * float(noise_level(replicate.n, p)) * np.eye(p)
             solution = solve_glasso(ridged, 0.0, weights, tol=TOL, max_steps=STEPS_IF_DEFINITE)
         precision = np.asarray(solution.precision)
-    scale = np.outer(member.scale * deviation, member.scale * deviation)
+    scale = np.outer(replicate.scale * deviation, replicate.scale * deviation)
     return Refit(inverse(precision) * scale, precision / scale, ridge, bool(solution.converged))
 
 
-def refit_members(members: Sequence[Member], single: bool) -> Refit:
-    refits = [_refit(member) for member in members]
+def refit_replicates(replicates: Sequence[Replicate], single: bool) -> Refit:
+    refits = [_refit(replicate) for replicate in replicates]
     if failed := [number for number, refit in enumerate(refits) if not refit.converged]:
         where = "" if single else f" for replicates {listed(failed)}"
         warn(f"the refit did not converge{where}", ConvergenceWarning)

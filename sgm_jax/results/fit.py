@@ -1,8 +1,8 @@
 """`Fit`: a tuned estimate, or a batch of them."""
 
 from collections.abc import Callable, Hashable, Iterator
+from copy import deepcopy
 from dataclasses import dataclass, replace
-from functools import cached_property
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
@@ -11,12 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sgm_jax.data.inputs import Floats
-from sgm_jax.driver import storage, views
-from sgm_jax.driver.member import Member, Triplets
-from sgm_jax.driver.refit import Refit, refit_members
-from sgm_jax.driver.settings import Settings
-from sgm_jax.methods.path import Adaptation
+from sgm_jax.methods.weights import Weights
+from sgm_jax.results import storage, views
+from sgm_jax.results.refit import Refit, refit_replicates
+from sgm_jax.results.replicate import Replicate, Triplets
 from sgm_jax.solver.solution import Status
+from sgm_jax.tuning.settings import Settings
 
 if TYPE_CHECKING:
     import networkx
@@ -24,22 +24,26 @@ if TYPE_CHECKING:
 
 
 class _Each:
-    """A field of `Member`, stacked over the replicates of a batch."""
+    """A field of `Replicate`, stacked over the replicates of a batch."""
 
     def __set_name__(self, owner: type, name: str) -> None:
         self.name = name
 
     def __get__(self, fit: "Fit | None", owner: type) -> Any:
-        return self if fit is None else fit._stack(lambda member: getattr(member, self.name))
+        return (
+            self
+            if fit is None
+            else fit._stack(lambda replicate: deepcopy(getattr(replicate, self.name)))
+        )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Fit:
     """A tuned estimate. For a batch every attribute gains a leading axis, and `fit[i]` is one fit.
 
-    It is stored sparse. Dense matrices are made when they are asked for. Only `precision`,
-    `location`, `scale` and `sparse()` are in the data's units. The rest is on the correlation
-    scale.
+    It is stored sparse, and each read makes a new array. Only `precision`, `location`, `scale` and
+    `sparse()` are in the data's units. The rest is on the scale of the solve: the correlation
+    scale, unless the variables were rescaled or not standardised.
 
     Attributes:
         names: The columns' labels, or their positions.
@@ -47,7 +51,8 @@ class Fit:
         lam0, lam1: The penalties of the pilot (NaN if the method has none) and the last stage.
         ridge, pilot_ridge: The paper's a. `a * sqrt(log p / n)` was added to the diagonal.
         power, offset: Those of the adaptive weights.
-        score: The criterion at the chosen penalties, before any repair.
+        score: The criterion at the chosen penalties, before any repair. It is NaN if that is a
+            held-out loss, and no rows were held out.
         curve0, curve1: Each stage's `Curve`, from the largest penalty down. A list for a batch.
         definite: Whether the estimate is positive definite.
         repaired: Whether it was raised to have no eigenvalue below `floor`: by (3.1), or above
@@ -63,7 +68,7 @@ class Fit:
 
     settings: Settings
     names: list[Hashable]
-    members: list[Member]
+    members: list[Replicate]
     single: bool
     prior: Floats | None = None
 
@@ -73,18 +78,18 @@ class Fit:
     definite, repaired, floor, lift, stretch = (_Each() for _ in range(5))
     n, effective_n, missing, covariates, location, scale, notes = (_Each() for _ in range(7))
 
-    def _stack(self, of: Callable[[Member], Any]) -> Any:
-        values = [of(member) for member in self.members]
+    def _stack(self, of: Callable[[Replicate], Any]) -> Any:
+        values = [of(replicate) for replicate in self.members]
         if self.single:
             return values[0]
         numeric = all(isinstance(value, np.ndarray | np.generic | float | int) for value in values)
         return np.array(values) if numeric else values
 
-    def _dense(self, of: Callable[[Member], Triplets | None]) -> Floats:
+    def _dense(self, of: Callable[[Replicate], Triplets | None]) -> Floats:
         p = len(self.names)
         matrices = np.zeros((len(self.members), p, p))
-        for matrix, member in zip(matrices, self.members, strict=True):
-            if (entries := of(member)) is None:
+        for matrix, replicate in zip(matrices, self.members, strict=True):
+            if (entries := of(replicate)) is None:
                 matrix[:] = np.nan
             else:
                 matrix[entries.row, entries.column] = entries.value
@@ -95,7 +100,7 @@ class Fit:
         """Whether both stages, and any repair, meet their optimality conditions to `tol`."""
         return self.status == Status.CONVERGED
 
-    @cached_property
+    @property
     def precision(self) -> Floats:
         """The estimate, in the data's units. NaN for a replicate that was refused."""
         return self._dense(views.in_units)
@@ -108,14 +113,14 @@ class Fit:
     @property
     def correlation(self) -> Floats:
         """The matrix that was fitted, before the ridge."""
-        return np.asarray(self._stack(lambda member: views.fitted_matrix(member)), float)
+        return np.array(self._stack(views.fitted_matrix), float)
 
     @property
     def pilot(self) -> Floats | None:
         """The first stage's estimate, with theta_j in column j. None without a pilot."""
         if self.settings.estimator.pilot is None:
             return None
-        return self._dense(lambda member: member.pilot)
+        return self._dense(lambda replicate: replicate.pilot)
 
     @property
     def weights(self) -> Floats:
@@ -124,10 +129,10 @@ class Fit:
         def of(fit: Fit) -> NDArray[Any]:
             pilot: Any = fit.pilot
             p = len(self.names)
-            adaptation = None if pilot is None else Adaptation(pilot.T, fit.offset, fit.power)
+            factors: Any = self.prior
+            weights = Weights(factors, None if pilot is None else pilot.T, fit.offset, fit.power)
             with jax.enable_x64(True):
-                weights = self.settings.estimator.weights(adaptation, self.prior, np.empty((p, p)))
-                return np.asarray(weights).T
+                return np.array(self.settings.estimator.weights(weights, np.empty((p, p)))).T
 
         return of(self) if self.single else np.array([of(fit) for fit in self])
 
@@ -141,7 +146,7 @@ class Fit:
 
     def graph(self) -> "networkx.Graph | list[networkx.Graph]":
         """The graph, with `partial_correlation` on each edge and its size as `weight`."""
-        return self._stack(lambda member: views.graph(member, self.names))
+        return self._stack(lambda replicate: views.graph(replicate, self.names))
 
     def summary(self) -> str:
         """What was fitted, what was chosen and why, and the strongest edges."""
@@ -153,7 +158,7 @@ class Fit:
         Use it for portfolios and likelihoods: the inverse of `precision` does not match the sample
         variances. Where the maximum does not exist, it is that of the data plus the ridge.
         """
-        return refit_members(self.members, self.single)
+        return refit_replicates(self.members, self.single)
 
     def tuned_settings(self) -> Settings:
         """The settings with everything that was tuned fixed at its chosen value."""
@@ -186,8 +191,17 @@ class Fit:
     def __bool__(self) -> bool:
         return True
 
-    def __getitem__(self, replicate: int) -> "Fit":
-        return replace(self, members=[self.members[range(len(self))[replicate]]], single=True)
+    def __getitem__(self, replicates: Any) -> "Fit":
+        """One fit for a number, and a batch for a slice, a mask or a list of numbers."""
+        chosen = np.arange(len(self))[replicates]
+        members = [self.members[number] for number in np.ravel(chosen)]
+        grids = {
+            name: np.asarray(lams)[chosen]
+            for name in ("lam0", "lam1")
+            if np.ndim(lams := getattr(self.settings, name)) == 2 and len(members)
+        }
+        settings = replace(self.settings, **grids)
+        return replace(self, settings=settings, members=members, single=np.ndim(chosen) == 0)
 
     def __iter__(self) -> Iterator["Fit"]:
         return (self[replicate] for replicate in range(len(self)))
@@ -197,5 +211,18 @@ class Fit:
 
 
 def load(path: str | PathLike[str]) -> Fit:
-    """Read a file that `Fit.save` wrote. Nothing in it is executed."""
+    """Read a file that `Fit.save` wrote. Nothing in it is executed.
+
+    Args:
+        path: The file, from this release or an earlier one.
+
+    Returns:
+        The fit, or the batch of fits, as it was saved.
+
+    >>> import tempfile, sgm_jax
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     sgm_jax.fit_covariance([[1, 0.5], [0.5, 1]], 100).save(f"{folder}/graph.npz")
+    ...     load(f"{folder}/graph.npz")
+    <Fit: sgm, 2 variables, 1 edges, converged>
+    """
     return Fit(*storage.read(path))

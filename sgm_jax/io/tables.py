@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from sgm_jax.data.cells import Cells, as_cells
 from sgm_jax.data.covariates import pooled_classes_note
-from sgm_jax.data.formats import read_rows
-from sgm_jax.data.layout import (
+from sgm_jax.io.cells import Cells, as_cells
+from sgm_jax.io.formats import read_rows
+from sgm_jax.io.layout import (
     IDENTIFIERS,
     align,
     are_keys,
@@ -46,11 +46,27 @@ def read_table(
 ) -> Table:
     """Read a CSV, TSV, Excel, Parquet or `.npy` file, compressed or not, as it was saved.
 
-    `ids` names columns to set aside and `label` the column of classes, which is returned as
-    text. The columns named in `covariates` stay among the values, as text if they hold any.
-    `delimiter`, `decimal` and `header` are worked out from the file unless given.
+    Args:
+        path: The file.
+        ids: The names of columns to set aside.
+        label: The name of the column of classes, which is returned as text.
+        covariates: The names of columns that stay among the values even if they hold text.
+        variables_in_rows: Each row of the file is a variable.
+        sheet: The sheet of a workbook.
+        delimiter, decimal, header: Worked out from the file unless given.
+        encoding: That of a text file.
 
-    Raises `ValueError`, naming the place and the fix, if the file has no reading or has two.
+    Returns:
+        The samples by variables, their labels, and notes on what was set aside.
+
+    Raises:
+        ValueError: If the file has no reading, or has two. It names the place and the fix.
+
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     _ = Path(folder, "t.csv").write_text("a;b\\n1,5;2\\n3;4,25\\n")
+    ...     read_table(Path(folder, "t.csv")).values.to_numpy().tolist()
+    [[1.5, 2.0], [3.0, 4.25]]
     """
     delimiter = "\t" if delimiter in ("tab", r"\t") else delimiter
     if delimiter is not None and len(delimiter) != 1:

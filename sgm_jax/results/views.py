@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sgm_jax.driver.member import Member, Triplets
-from sgm_jax.driver.settings import Settings
+from sgm_jax.results.replicate import Replicate, Triplets
 from sgm_jax.solver.solution import Status
+from sgm_jax.tuning.settings import Settings
 
 if TYPE_CHECKING:
     import networkx
@@ -17,34 +17,34 @@ if TYPE_CHECKING:
 EDGES_SHOWN = 10
 
 
-def in_units(member: Member) -> Triplets | None:
-    if member.estimate is None:
+def in_units(replicate: Replicate) -> Triplets | None:
+    if replicate.estimate is None:
         return None
-    row, column, value = member.estimate
-    return Triplets(row, column, value / (member.scale[row] * member.scale[column]))
+    row, column, value = replicate.estimate
+    return Triplets(row, column, value / (replicate.scale[row] * replicate.scale[column]))
 
 
-def partial_correlations(member: Member) -> Triplets | None:
-    if member.estimate is None:
+def partial_correlations(replicate: Replicate) -> Triplets | None:
+    if replicate.estimate is None:
         return None
-    row, column, value = member.estimate
-    root = np.full(len(member.scale), np.nan)
+    row, column, value = replicate.estimate
+    root = np.full(len(replicate.scale), np.nan)
     usable = (row == column) & (value > 0)
     root[row[usable]] = np.sqrt(value[usable].astype(float))
     return Triplets(row, column, np.where(row == column, 1, -value / (root[row] * root[column])))
 
 
-def fitted_matrix(member: Member) -> NDArray[Any]:
-    if member.estimate is None:
-        return np.full((len(member.scale),) * 2, np.nan)
-    if member.correlation is None:
+def fitted_matrix(replicate: Replicate) -> NDArray[Any]:
+    if replicate.estimate is None:
+        return np.full((len(replicate.scale),) * 2, np.nan)
+    if replicate.correlation is None:
         raise ValueError('this fit formed no p x p matrix; fit with Compute(solver="working-set")')
-    return member.correlation
+    return replicate.correlation
 
 
-def edges(member: Member) -> Triplets:
+def edges(replicate: Replicate) -> Triplets:
     """Each edge once, with its partial correlation, strongest first."""
-    entries = partial_correlations(member)
+    entries = partial_correlations(replicate)
     if entries is None:
         return Triplets(np.zeros(0, np.int32), np.zeros(0, np.int32), np.zeros(0))
     upper = np.flatnonzero(entries.row < entries.column)
@@ -61,46 +61,46 @@ def named_edges(found: Triplets, names: Sequence[Hashable]) -> "pandas.DataFrame
 
 
 def edge_table(
-    members: Sequence[Member], names: Sequence[Hashable], single: bool
+    replicates: Sequence[Replicate], names: Sequence[Hashable], single: bool
 ) -> "pandas.DataFrame":
-    found = [edges(member) for member in members]
+    found = [edges(replicate) for replicate in replicates]
     table = named_edges(Triplets(*map(np.concatenate, zip(*found, strict=True))), names)
     if not single:
         table.insert(0, "replicate", np.repeat(range(len(found)), [len(e.row) for e in found]))
     return table
 
 
-def sparse_matrix(member: Member) -> Any:
+def sparse_matrix(replicate: Replicate) -> Any:
     from scipy.sparse import csr_array, eye_array
 
-    p = len(member.scale)
-    if (entries := in_units(member)) is None:
+    p = len(replicate.scale)
+    if (entries := in_units(replicate)) is None:
         return eye_array(p, format="csr") * np.nan
     return csr_array((entries.value, (entries.row, entries.column)), shape=(p, p))
 
 
-def graph(member: Member, names: Sequence[Hashable]) -> "networkx.Graph":
+def graph(replicate: Replicate, names: Sequence[Hashable]) -> "networkx.Graph":
     import networkx as nx
 
     result = nx.Graph()
     result.add_nodes_from(names)
     result.add_edges_from(
         (names[i], names[j], {"partial_correlation": value, "weight": abs(value)})
-        for i, j, value in zip(*(part.tolist() for part in edges(member)), strict=True)
+        for i, j, value in zip(*(part.tolist() for part in edges(replicate)), strict=True)
     )
     return result
 
 
 def headline(
-    members: Sequence[Member], names: Sequence[Hashable], settings: Settings, single: bool
+    replicates: Sequence[Replicate], names: Sequence[Hashable], settings: Settings, single: bool
 ) -> str:
-    counts = [len(edges(member).row) for member in members]
-    converged = sum(member.status == Status.CONVERGED for member in members)
+    counts = [len(edges(replicate).row) for replicate in replicates]
+    converged = sum(replicate.status == Status.CONVERGED for replicate in replicates)
     start = f"{settings.method}, {len(names)} variables"
     if single:
         return f"{start}, {counts[0]} edges, {'converged' if converged else 'NOT CONVERGED'}"
-    replicates = f"{len(members)} replicates, {converged} converged"
-    return f"{start}, {replicates}, {np.mean(counts):.1f} edges on average"
+    sizes = f"{len(replicates)} replicates, {converged} converged"
+    return f"{start}, {sizes}, {np.mean(counts):.1f} edges on average"
 
 
 def _choice(name: str, lam: float, curve: Any, criterion: str) -> str:
@@ -114,37 +114,41 @@ def _choice(name: str, lam: float, curve: Any, criterion: str) -> str:
 
 
 def summary(
-    members: Sequence[Member], names: Sequence[Hashable], settings: Settings, single: bool
+    replicates: Sequence[Replicate], names: Sequence[Hashable], settings: Settings, single: bool
 ) -> str:
-    lines = [headline(members, names, settings, single)]
+    lines = [headline(replicates, names, settings, single)]
     if not single:
         for name in ("lam0", "lam1"):
-            if lams := [lam for member in members if np.isfinite(lam := getattr(member, name))]:
+            if lams := [
+                lam for replicate in replicates if np.isfinite(lam := getattr(replicate, name))
+            ]:
                 lines.append(
                     f"{name}: median {np.median(lams):.4g}, from {min(lams):.4g} to {max(lams):.4g}"
                 )
-        return "\n".join([*lines, f"{sum(member.repaired for member in members)} repaired"])
+        return "\n".join(
+            [*lines, f"{sum(replicate.repaired for replicate in replicates)} repaired"]
+        )
 
-    member = members[0]
-    if member.estimate is not None:
-        lines.append(f"{member.n:g} rows, {member.missing} missing cells")
-        if member.pilot is not None:
-            lines.append(_choice("lam0", member.lam0, member.curve0, "held-out loss"))
+    replicate = replicates[0]
+    if replicate.estimate is not None:
+        lines.append(f"{replicate.n:g} rows, {replicate.missing} missing cells")
+        if replicate.pilot is not None:
+            lines.append(_choice("lam0", replicate.lam0, replicate.curve0, "held-out loss"))
         criterion = "held-out loss" if settings.criterion == "loss" else settings.criterion
-        lines.append(_choice("lam1", member.lam1, member.curve1, criterion))
-        lines.append(f"ridge = {member.ridge:g}")
-        lines.append(f"residual {member.residual:.1e}: {Status(member.status).advice}")
-        if member.repaired:
+        lines.append(_choice("lam1", replicate.lam1, replicate.curve1, criterion))
+        lines.append(f"ridge = {replicate.ridge:g}")
+        lines.append(f"residual {replicate.residual:.1e}: {Status(replicate.status).advice}")
+        if replicate.repaired:
             how = (
-                f"adding {member.lift:.3g} to the diagonal"
-                if member.lift
+                f"adding {replicate.lift:.3g} to the diagonal"
+                if replicate.lift
                 else "solving under that constraint"
             )
-            lines.append(f"eigenvalues raised to at least {member.floor:.3g}, by {how}")
-        elif not member.definite:
+            lines.append(f"eigenvalues raised to at least {replicate.floor:.3g}, by {how}")
+        elif not replicate.definite:
             lines.append("the estimate is not positive definite")
-    lines += [f"note: {note}" for note in member.notes]
-    strongest = list(zip(*(part[:EDGES_SHOWN] for part in edges(member)), strict=True))
+    lines += [f"note: {note}" for note in replicate.notes]
+    strongest = list(zip(*(part[:EDGES_SHOWN] for part in edges(replicate)), strict=True))
     if strongest:
         lines.append("strongest partial correlations:")
     return "\n".join(

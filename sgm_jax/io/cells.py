@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sgm_jax.data.formats import Contents
-from sgm_jax.data.numerals import MISSING, is_numeral, matches, parse
+from sgm_jax.io.formats import Contents
+from sgm_jax.io.numerals import MISSING, is_numeral, matches, parse
 
 
 class Cells(NamedTuple):

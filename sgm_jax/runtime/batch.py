@@ -1,27 +1,25 @@
-"""Run a batch in chunks, and run again whichever members need more room or more digits."""
+"""Run a batch in chunks, and run again whichever replicates need more room or more digits."""
 
 import math
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from sgm_jax.driver import devices
-from sgm_jax.driver.alerts import Reported
-from sgm_jax.driver.plan import Plan, Shape, make_plan, resize, sharpen, widen
-from sgm_jax.driver.progress import progress_bar
-from sgm_jax.driver.settings import Compute, Settings
+from sgm_jax.runtime import devices
+from sgm_jax.runtime.plan import Compute, Plan, Shape, in_float64, resize, widen
+from sgm_jax.runtime.progress import progress_bar
 from sgm_jax.solver.solution import Status
 
-Members = NDArray[np.intp]
+Indices = NDArray[np.intp]
 
 
-R = TypeVar("R", bound=Reported)
+R = TypeVar("R", bound=Any)
 
 
 @dataclass
@@ -29,31 +27,30 @@ class Batcher(Generic[R]):
     """Runs `job` over a batch.
 
     Attributes:
-        job: From a plan, `plan.size` members and a mask of those that are not padding, to a
-            record for each of those.
+        job: From a plan, `plan.size` replicates and a mask of those that are not padding, to a
+            record with a `status` for each of those.
+        label: What the progress bar says.
     """
 
-    job: Callable[[Plan, Members, NDArray[np.bool_]], list[R]]
+    job: Callable[[Plan, Indices, NDArray[np.bool_]], list[R]]
     shape: Shape
-    settings: Settings
+    plan: Plan
     compute: Compute
+    label: str
 
-    def __post_init__(self) -> None:
-        self.plan = make_plan(self.shape, self.settings, self.compute)
-
-    def chunks(self, done: NDArray[np.bool_] | None = None) -> Iterator[tuple[Members, list[R]]]:
-        """Each chunk's members and records, in order. Few chunks are in memory at a time."""
-        replicates, threads = self.shape.replicates, self.plan.threads
-        count = min(replicates, threads * math.ceil(replicates / threads / self.plan.size))
-        parts = np.array_split(np.arange(replicates), count)
+    def chunks(self, done: NDArray[np.bool_] | None = None) -> Iterator[tuple[Indices, list[R]]]:
+        """Each chunk's replicates and records, in order. Few chunks are in memory at a time."""
+        size, threads = self.shape.replicates, self.plan.threads
+        count = min(size, threads * math.ceil(size / threads / self.plan.size))
+        parts = np.array_split(np.arange(size), count)
         if done is not None:
             parts = [part[~done[part]] for part in parts if not done[part].all()]
         waiting, total = deque(parts), sum(map(len, parts))
-        running: deque[tuple[Members, Future[list[R]]]] = deque()
+        running: deque[tuple[Indices, Future[list[R]]]] = deque()
         pool = ThreadPoolExecutor(threads)
         try:
             with (
-                progress_bar(self.settings.method, total, self.compute.progress) as advance,
+                progress_bar(self.label, total, self.compute.progress) as advance,
                 devices.core_for_each_chunk(self.plan),
             ):
                 while waiting or running:
@@ -69,31 +66,31 @@ class Batcher(Generic[R]):
     def records(self) -> list[R]:
         return [record for _, records in self.chunks() for record in records]
 
-    def _solve(self, plan: Plan, members: Members) -> list[R]:
-        if len(members) > plan.size:
-            parts = np.array_split(members, math.ceil(len(members) / plan.size))
+    def _solve(self, plan: Plan, replicates: Indices) -> list[R]:
+        if len(replicates) > plan.size:
+            parts = np.array_split(replicates, math.ceil(len(replicates) / plan.size))
             return [record for part in parts for record in self._solve(plan, part)]
         try:
             with devices.running(plan):
-                padding = np.arange(plan.size) >= len(members)
-                records = self.job(plan, np.resize(members, plan.size), ~padding)
+                padding = np.arange(plan.size) >= len(replicates)
+                records = self.job(plan, np.resize(replicates, plan.size), ~padding)
         except jax.errors.JaxRuntimeError as error:
-            if "RESOURCE_EXHAUSTED" not in str(error) or plan.size == plan.sharers:
+            if "RESOURCE_EXHAUSTED" not in str(error) or plan.size == plan.shards:
                 raise
-            size = plan.sharers * (plan.size // plan.sharers // 2)
+            size = plan.shards * (plan.size // plan.shards // 2)
             self.plan = replace(self.plan, size=min(self.plan.size, size))
-            return self._solve(replace(plan, size=size), members)
+            return self._solve(replace(plan, size=size), replicates)
 
         status = np.array([record.status for record in records])
         narrow = status == Status.TOO_NARROW
         unsettled = ~narrow & (status != Status.CONVERGED) & (status != Status.INVALID)
         for again, better in (
             (narrow, widen(plan, self.shape.p)),
-            (unsettled, sharpen(plan, self.compute)),
+            (unsettled, in_float64(plan, self.compute)),
         ):
             if again.any() and (better := self._fitted(better, int(again.sum()))) is not None:
                 for place, record in zip(
-                    np.flatnonzero(again), self._solve(better, members[again]), strict=True
+                    np.flatnonzero(again), self._solve(better, replicates[again]), strict=True
                 ):
                     records[place] = record
         return records
@@ -104,7 +101,7 @@ class Batcher(Generic[R]):
             return None
         try:
             # A CPU gains nothing from a chunk, and a single shape is compiled once.
-            replicates = 1 if plan.device.platform == "cpu" else replicates
+            replicates = 1 if plan.schedule.sequential else replicates
             sized = resize(plan, self.shape._replace(replicates=replicates), self.compute)
             return replace(sized, threads=plan.threads)
         except ValueError:

@@ -15,7 +15,7 @@ import openpyxl
 import pandas as pd
 import pyarrow as pa
 
-from sgm_jax.data.numerals import is_numeral
+from sgm_jax.io.numerals import is_numeral
 
 DECOMPRESS = {".gz": gzip.decompress, ".bz2": bz2.decompress, ".xz": lzma.decompress}
 DELIMITERS = "\t;,| "  # The earlier wins a tie.

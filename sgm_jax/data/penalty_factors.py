@@ -10,7 +10,9 @@ from sgm_jax.data.inputs import Floats, as_batch, listed
 
 def _square(what: str, value: Any, names: Sequence[Hashable]) -> Floats:
     labelled = hasattr(value, "columns") and list(names) != list(range(len(names)))
-    matrix = np.asarray(as_batch(what, value, list(names) if labelled else None).members[0], float)
+    matrix = np.asarray(
+        as_batch(what, value, list(names) if labelled else None).replicates[0], float
+    )
     if matrix.shape != (len(names),) * 2:
         raise ValueError(f"{what} must have shape {(len(names),) * 2}, not {matrix.shape}")
     return matrix
@@ -40,7 +42,7 @@ def _pairs(what: str, value: Any, names: Sequence[Hashable]) -> Any:
     return (mask | mask.T) & ~np.eye(p, dtype=bool)
 
 
-def penalty_factors(
+def combine_factors(
     names: Sequence[Hashable], forbidden: Any, required: Any, factors: Any
 ) -> Floats | None:
     """`inf` where forbidden and 0 where required. The diagonal is 1, for the pilot."""

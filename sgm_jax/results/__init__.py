@@ -1,0 +1,1 @@
+"""What a fit returns: its fields, views, refit and stored form."""

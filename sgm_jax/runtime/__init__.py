@@ -1,0 +1,1 @@
+"""Plans, chunks, devices and retries. Nothing here knows any statistics."""

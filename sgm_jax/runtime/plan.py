@@ -1,0 +1,271 @@
+"""Choose the operator, the widths, the precision and the chunks for a job, or refuse it."""
+
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import jax
+import numpy as np
+from jax.sharding import Mesh
+
+from sgm_jax.checks import require_count, require_one_of, require_size
+from sgm_jax.solver.schedule import Schedule, for_platform
+
+# Above this p, a wide table is solved from its rows.
+FORM_UP_TO = 2500
+# A block's position in a p x p matrix is an int32.
+LARGEST_FORMED = math.isqrt(2**31 - 1)
+# A tuned column has fewer entries than the sample has rows, and seldom more than the second number.
+NARROW, WIDE = 128, 256
+# A replicate that needs more gets twice as many, up to this.
+WIDEST = 1024
+# Each retry also quadruples the room of a symmetric pattern, and this many fill `NARROW`.
+MOST_RETRIES = 3
+# Up to this p, one solve is too small to keep a core busy, and a replicate's folds go together.
+VECTORISE_UP_TO = 24
+# Up to this p, one dense fit takes less time to run on a CPU than to compile.
+COMPILE_BOUND_UP_TO = 1000
+# A tolerance below this is out of float32's reach.
+FLOAT32_TOL = 1e-5
+# On an accelerator, one chunk is prepared while the other is solved.
+CHUNKS_ON_ACCELERATOR = 2
+# The share of a device's memory that a job plans for.
+MEMORY_SHARE = 0.7
+CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+# A CPU solves a chunk's replicates in turn. A larger chunk only touches more fresh memory.
+CPU_CHUNK_BYTES = 2**24
+
+
+@dataclass(frozen=True)
+class Compute:
+    """How to compute. This changes no result beyond the tolerance, but see `docs/scale.md`.
+
+    Attributes:
+        solver: "dense", "working-set", or "data", which never forms a p x p array. By default,
+            whichever suits the size and the device.
+        dtype: "float32" or "float64". By default float32, and float64 for replicates that need it.
+        chunk_size: The most replicates to hold on the devices in one call.
+        memory: The bytes that may be used on each device. By default, most of what it has.
+        devices: The devices to share the work among. By default, all of `jax.devices()`.
+        progress: Show a progress bar. By default, on a terminal, once the work has taken a while.
+
+    >>> Compute(solver="dense").solver
+    'dense'
+    """
+
+    solver: str | None = None
+    dtype: str | None = None
+    chunk_size: int | None = None
+    memory: float | None = None
+    devices: Sequence[Any] | None = None
+    progress: bool | None = None
+
+    def __post_init__(self) -> None:
+        require_one_of("solver", self.solver, (None, "dense", "working-set", "data"))
+        require_one_of("dtype", self.dtype, (None, "float32", "float64"))
+        require_size("memory", self.memory, positive=True)
+        if self.chunk_size is not None:
+            require_count("chunk_size", self.chunk_size)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """It cannot change, and a device cannot be copied."""
+        return self
+
+
+class Shape(NamedTuple):
+    """The size of a job, and what its solvers can do.
+
+    Attributes:
+        n: The most rows that a replicate trains on.
+        rows: The most that it holds, validation rows included; 0 if it has only covariances.
+        quadratic, gathers, sparse: FISTA solves it; a stage is of independent columns; and both
+            stages can do without a p x p array.
+        needs_matrix: What else in it needs a p x p array, if anything does.
+    """
+
+    replicates: int
+    p: int
+    n: float
+    folds: int
+    rows: int
+    tol: float
+    quadratic: bool
+    gathers: bool
+    sparse: bool
+    needs_matrix: str | None
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How a job is run.
+
+    Attributes:
+        schedule: That of the device's platform.
+        materialise: Covariances are p x p matrices, not rows.
+        width: The slots of a working set, or None to solve densely.
+        retries: How many times its replicates have run out of room.
+        sparse: With a width, no iterate or result is a p x p array.
+        mesh: The devices, if there are several.
+        share_columns: The devices share each replicate's columns, not the replicates.
+        compile_bound: The job is one dense fit, which a CPU runs sooner than it compiles it.
+        threads: How many chunks run at once.
+        size: The replicates of a chunk, padding included.
+    """
+
+    schedule: Schedule
+    materialise: bool
+    width: int | None
+    sparse: bool
+    dtype: str
+    vectorise: bool
+    device: jax.Device
+    mesh: Mesh | None
+    share_columns: bool
+    compile_bound: bool
+    retries: int = 0
+    threads: int = 1
+    size: int = 1
+
+    @property
+    def replicate_mesh(self) -> Mesh | None:
+        """The devices that share a chunk's replicates, if several do."""
+        return None if self.share_columns else self.mesh
+
+    @property
+    def shards(self) -> int:
+        return 1 if self.replicate_mesh is None else self.replicate_mesh.size
+
+    @property
+    def sequential(self) -> bool:
+        """Whether a chunk's replicates are solved one after another, not under `vmap`.
+
+        Under `vmap` every loop waits for its slowest replicate. That is the price of filling an
+        accelerator with small problems. A CPU, and a working set, is better off without it.
+        """
+        return self.schedule.sequential or self.width is not None
+
+
+def _capacity(compute: Compute, device: jax.Device) -> float:
+    if compute.memory is not None:
+        return compute.memory
+    if limit := (device.memory_stats() or {}).get("bytes_limit"):
+        return MEMORY_SHARE * limit
+    if not hasattr(os, "sysconf"):
+        return math.inf
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    granted = CONTAINER_LIMIT.read_text().strip() if CONTAINER_LIMIT.exists() else ""
+    return MEMORY_SHARE * (min(memory, int(granted)) if granted.isdigit() else memory)
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def bytes_needed(shape: Shape, plan: Plan) -> tuple[float, float]:
+    """About what one replicate holds while it waits in a chunk, and while it is being solved."""
+    p, folds = shape.p, shape.folds
+    covariance = p * p if plan.materialise else p * shape.rows
+    iterate = 3 * p * plan.width if plan.width is not None and plan.sparse else p * p
+    # Two covariances and a pilot for each fold, the rows, and the results.
+    held = folds * (2 * covariance + iterate) + 2 * p * shape.rows + 2 * iterate + covariance
+    # The ridged covariances, the search's states and weights, and one solver's temporaries.
+    working = (
+        folds * (2 * covariance + 5 * iterate) + (folds if plan.vectorise else 1) * 10 * iterate
+    )
+    item = np.dtype(plan.dtype).itemsize
+    return held * item, (held + working) * item
+
+
+def _solver(shape: Shape, compute: Compute, schedule: Schedule) -> str:
+    if compute.solver == "data" and shape.needs_matrix:
+        raise ValueError(f'solver "data" forms no p x p array, and {shape.needs_matrix} needs one')
+    if compute.solver == "working-set" and not shape.quadratic:
+        raise ValueError(f'{shape.needs_matrix} has only the solver "dense"')
+    if compute.solver is not None:
+        return compute.solver
+    if not shape.needs_matrix and shape.p > max(FORM_UP_TO, shape.rows):
+        return "data"
+    narrow = shape.quadratic if schedule.gathers else shape.gathers
+    return "working-set" if narrow and shape.p > schedule.dense_up_to else "dense"
+
+
+def make_plan(shape: Shape, compute: Compute) -> Plan:
+    devices = list(compute.devices or jax.devices())
+    if len(platforms := {device.platform for device in devices}) > 1:
+        raise ValueError(f"devices must be of one platform, not {' and '.join(sorted(platforms))}")
+    schedule = for_platform(devices[0].platform)
+    solver = _solver(shape, compute, schedule)
+    width = None if solver == "dense" else min(NARROW if shape.n <= NARROW else WIDE, shape.p)
+    share_columns = width is not None and shape.gathers and shape.replicates < len(devices)
+    several = len(devices) > 1 and (
+        shape.replicates > 1 or share_columns or jax.process_count() > 1
+    )
+    # A CPU must not batch a factorisation: see `map_factorising`.
+    tiny = shape.p <= VECTORISE_UP_TO and shape.quadratic
+    plan = Plan(
+        schedule=schedule,
+        materialise=solver != "data",
+        width=width,
+        sparse=shape.sparse,
+        dtype=compute.dtype or ("float64" if shape.tol < FLOAT32_TOL else "float32"),
+        vectorise=width is None and (not schedule.sequential or tiny),
+        device=next(device for device in devices if device.process_index == jax.process_index()),
+        mesh=Mesh(np.array(devices), ("device",)) if several else None,
+        share_columns=share_columns and several,
+        compile_bound=shape.replicates == 1 and width is None and shape.p <= COMPILE_BOUND_UP_TO,
+    )
+    return resize(plan, shape, compute)
+
+
+def resize(plan: Plan, shape: Shape, compute: Compute) -> Plan:
+    """Give the plan the largest chunks that fit."""
+    held, peak = bytes_needed(shape, plan)
+    capacity = _capacity(compute, plan.device)
+    advice = (
+        "pass the rows to fit with method sgm and no penalty factors, which forms no p x p array"
+    )
+    if peak > capacity:
+        raise ValueError(
+            f"one replicate with p={shape.p} needs about {peak / 1e9:.3g} GB of memory, and "
+            f"{capacity / 1e9:.3g} GB is available: {advice + '; or ' if plan.materialise else ''}"
+            "use fewer variables, fewer folds or validation rows, or raise Compute.memory"
+        )
+    if plan.materialise and shape.p > LARGEST_FORMED:
+        raise ValueError(
+            f"p is {shape.p}, and a covariance is formed only up to {LARGEST_FORMED}: {advice}"
+        )
+    threads, shards = 1, plan.shards
+    if plan.mesh is None:
+        most_threads = _cores() if plan.schedule.sequential else CHUNKS_ON_ACCELERATOR
+        threads = int(min(most_threads, shape.replicates, capacity / peak))
+    if plan.schedule.sequential:
+        most = min(CPU_CHUNK_BYTES, capacity / threads - peak) / held
+    else:
+        most = capacity / threads / peak
+    each = math.ceil(shape.replicates / threads / shards)
+    # Powers of two keep the number of compiled shapes small.
+    size = min(2 ** math.ceil(math.log2(each)), 2 ** int(math.log2(max(most, 1))))
+    if compute.chunk_size is not None:
+        size = min(size, math.ceil(compute.chunk_size / shards))
+    return replace(plan, threads=threads, size=size * shards)
+
+
+def widen(plan: Plan, p: int) -> Plan | None:
+    """A plan for replicates that outgrew this one's working sets, if there is one."""
+    if plan.width is None:
+        return None
+    # A dense step costs p^3, so it comes only once a working set is a quarter of a column.
+    if plan.materialise and p <= 4 * plan.width:
+        return replace(plan, width=None, share_columns=False)
+    width = min(2 * plan.width, p, WIDEST)
+    more = width > plan.width or plan.retries < MOST_RETRIES
+    return replace(plan, width=width, retries=plan.retries + 1) if more else None
+
+
+def in_float64(plan: Plan, compute: Compute) -> Plan | None:
+    """A plan in float64, for replicates that did not converge in float32."""
+    free = compute.dtype is None and plan.dtype == "float32" and plan.device.platform != "tpu"
+    return replace(plan, dtype="float64") if free else None

@@ -1,0 +1,95 @@
+"""How to run on a platform: one value, which the kernels read while they are traced."""
+
+from collections.abc import Callable
+from functools import partial, wraps
+from typing import Any, NamedTuple, ParamSpec, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+# One AVX-512 register of float32, and half a GPU's warp.
+LANES = 16
+
+
+class Schedule(NamedTuple):
+    """The choices that change the speed of a solve, and not its result.
+
+    Attributes:
+        sequential: Independent problems are taken one after another, not under `vmap`.
+        gathers: A sparse product reads only the rows that it needs, and is not a dense one.
+        steps_per_check: The steps between two tests of a loop's condition.
+        tile_entries, tile_columns: The most entries and columns to work on at once.
+        dense_up_to: The largest p at which dense products are faster than working sets.
+    """
+
+    sequential: bool
+    gathers: bool
+    steps_per_check: int
+    tile_entries: int
+    tile_columns: int
+    dense_up_to: int
+
+
+# Measured: a tile stays in one core's cache.
+CPU = Schedule(True, True, 2, tile_entries=2**17, tile_columns=64, dense_up_to=160)
+# Not measured: a tile fills the device, and each test of a condition waits for the host.
+ACCELERATOR = Schedule(False, False, 8, tile_entries=2**25, tile_columns=2**25, dense_up_to=1500)
+
+# `with scheduled(CPU):` sets the schedule of all that is traced inside. It is part of jit's key.
+scheduled = jax.make_user_context(None)
+
+
+def for_platform(platform: str) -> Schedule:
+    return CPU if platform == "cpu" else ACCELERATOR
+
+
+def current() -> Schedule:
+    """Outside `scheduled` there are only set-up and derivatives, which any schedule serves."""
+    schedule: Schedule = scheduled.value or CPU
+    return schedule
+
+
+def on_any_platform(solve: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Trace `solve` under both schedules, and let the platform that it is lowered for pick one."""
+
+    @wraps(solve)
+    def choose(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
+        def under(schedule: Schedule) -> Result:
+            with scheduled(schedule):
+                return solve(*arguments, **options)
+
+        if scheduled.value is not None:
+            return under(scheduled.value)
+        result: Result = lax.platform_dependent(
+            cpu=partial(under, CPU), default=partial(under, ACCELERATOR)
+        )
+        return result
+
+    return choose
+
+
+def map_factorising(function: Callable[..., Any], *arguments: Any) -> Any:
+    """`vmap`, for a function that calls LAPACK.
+
+    On a CPU a batched LAPACK call waits on XLA's thread pool from inside that pool. With a chunk on
+    every core, nobody is left to do the work, and all wait for ever.
+    """
+    if current().sequential:
+        return lax.map(lambda each: function(*each), arguments)
+    return jax.vmap(function)(*arguments)
+
+
+def unfused(values: Array) -> Array:
+    """The same integers, which must not be negative, written out before they are used.
+
+    XLA's CPU backend fuses the making of an index into each gather and scatter that reads it, and
+    then vectorises neither. Under JAX 0.10 it drops `lax.optimization_barrier` too soon to help.
+    """
+    if scheduled.value != CPU:
+        return values
+    # A loop whose condition is never true.
+    return lax.while_loop(lambda values: values.ravel()[0] < 0, jnp.abs, values)

@@ -1,0 +1,127 @@
+"""The tuned estimator: Remark 2 of Yin, Song and Zou, and what the defaults put around it.
+
+`fit` and `tune` both run this page. It does no arithmetic on matrices itself: it hands each stage
+to a `Runner`, which either traces it in place or launches it for a chunk of replicates.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, Protocol, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from sgm_jax.solver.schedule import LANES
+from sgm_jax.solver.solution import Status
+from sgm_jax.solver.trees import tree_where
+from sgm_jax.tuning import trials
+from sgm_jax.tuning.folds import Sample
+from sgm_jax.tuning.repair import check_eigenvalues, pool, raise_eigenvalues
+from sgm_jax.tuning.stages import Config, Hyperparameters, Selection, tune_final, tune_pilot
+from sgm_jax.tuning.trials import Trial
+
+State = TypeVar("State")
+Step = Callable[["Runner", Any, Any], tuple[Any, Any]]
+
+
+def select(run: "Runner", config: Config, sample: Sample, hyper: Hyperparameters) -> Selection:
+    """Tune the penalties; then again on another scale, variant or ridge, if that may do better."""
+
+    def attempt(run: Runner, trial: Trial, best: Selection | None) -> tuple[Trial, Selection]:
+        candidate = remark_2(run, config, sample, trial.hyper)
+        wins = trial.wanted
+        if best is not None:
+            wins = wins & (trial.replaces | _improves(candidate, best))
+            candidate = run.where(wins, candidate, best)
+        return trials.following(config, trial, candidate, wins), candidate
+
+    best = run.repeat(attempt, trials.first(run, config, sample, hyper))
+    best = _make_definite(run, config, sample, best)
+    if config.method.pools:
+        precision, stretch = run(pool, None, sample, best.hyper, best.precision)
+        best = best._replace(precision=precision, stretch=stretch)
+    return best
+
+
+def remark_2(run: "Runner", config: Config, sample: Sample, hyper: Hyperparameters) -> Selection:
+    """Choose lam0 by the pilot's held-out loss. Then fix the weights, and choose lam1 likewise."""
+    stage, pilot = config.of_a_stage(), None
+    if config.method.pilot is not None:
+        pilot = run(tune_pilot, stage, sample, hyper)
+        stage = _with_room_for(stage, pilot.blocks, sample)
+    best, *others = (
+        run(tune_final, stage, sample, hyper._replace(power=power), pilot)
+        for power in trials.powers(config, hyper)
+    )
+    for other in others:
+        best = run.where(_improves(other, best), other, best)
+    return best
+
+
+def _improves(candidate: Selection, best: Selection) -> Any:
+    """A candidate that was too narrow has not had its chance. It wins, so that it is run again."""
+    failed, best_failed = candidate.status > Status.ROUNDING, best.status > Status.ROUNDING
+    better = ~failed & (best_failed | (candidate.choice.score < best.choice.score))
+    return (better | (candidate.status == Status.TOO_NARROW)) & (best.status != Status.TOO_NARROW)
+
+
+def _with_room_for(config: Config, blocks: Any, sample: Sample) -> Config:
+    """Size the pattern of (2.1) for the largest pilot of the chunk. Each size is compiled."""
+    layout, p = config.layout, sample.mask.shape[-1]
+    if layout.width is None or not config.method.sparse:
+        return config
+    each = 2 ** math.ceil(math.log2(np.max(blocks, initial=p) / p))
+    each = min(each * 4**layout.growth, math.ceil(layout.width / LANES) ** 2)
+    return config._replace(layout=layout._replace(capacity=p * each))
+
+
+def _make_definite(run: "Runner", config: Config, sample: Sample, best: Selection) -> Selection:
+    """Raise the eigenvalues of an estimate that is indefinite, or nearly so."""
+    floor, safe, definite, lift = run(check_eigenvalues, None, sample, best.hyper, best.precision)
+    best = best._replace(floor=floor, definite=definite, repaired=safe & False, lift=0 * floor)
+    if not config.method.repairs:
+        return best
+    # One that must be solved again, with more room or more digits, is repaired then.
+    wanted = ~safe & (best.status < Status.TOO_NARROW)
+    repair = config.of_a_stage()
+    return run.when(
+        wanted, lambda: run(raise_eigenvalues, repair, sample, best, lift, wanted), best
+    )
+
+
+class Runner(Protocol):
+    """Where the stages run. Its masks and numbers have an axis of replicates, or none."""
+
+    def __call__(self, kernel: Callable[..., Any], static: Any, *arguments: Any) -> Any:
+        """`kernel(static, penalty_factors, *arguments)`, for each replicate."""
+
+    def where(self, mask: Any, new: State, old: State) -> State: ...
+
+    def when(self, mask: Any, compute: Callable[[], State], otherwise: State) -> State:
+        """`compute()`, unless the mask holds for no replicate."""
+
+    def repeat(self, step: Step, first: Any) -> Any:
+        """Apply `step` to a task and the last result, at first None, while `task.wanted` holds."""
+
+
+class Traced:
+    """The `Runner` of a pure function: one replicate, and no call to the host."""
+
+    def __call__(self, kernel: Callable[..., Any], static: Any, *arguments: Any) -> Any:
+        return jax.jit(kernel, static_argnums=0)(static, None, *arguments)
+
+    def where(self, mask: Array, new: State, old: State) -> State:
+        return tree_where(mask, new, old)
+
+    def when(self, mask: Array, compute: Callable[[], State], otherwise: State) -> State:
+        result: State = lax.cond(mask, compute, lambda: otherwise)
+        return result
+
+    def repeat(self, step: Step, first: Any) -> Any:
+        # A loop must carry a result from the start. The first task replaces this blank one.
+        blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(lambda: step(self, first, None)[1]))
+        return lax.while_loop(
+            lambda now: now[0].wanted, lambda now: step(self, *now), (first, blank)
+        )[1]
