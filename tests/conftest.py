@@ -8,6 +8,9 @@ from hypothesis import settings
 
 def pytest_configure(config):
     """Compile each program once for the whole run: workers, subprocesses and notebooks share it."""
+    if jax.__version_info__ < (0, 11):
+        # The tests are nearly all compilation, which this code generator does twice as fast.
+        os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         folder = tempfile.TemporaryDirectory()
         config.add_cleanup(folder.cleanup)

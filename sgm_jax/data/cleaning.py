@@ -85,14 +85,22 @@ class _Sheet:
     weights: Floats | None = None
     design: Floats | None = None
     clipped: Mask | bool = False
-    _scored: tuple[Floats, Scores] | None = field(default=None, repr=False)
+    _scored: tuple[Floats, Scores, bool] | None = field(default=None, repr=False)
+
+    def _examined(self) -> tuple[Floats, Scores, bool]:
+        """The table as it is now, and what is known of it. No step changes a table in place."""
+        if self._scored is None or self._scored[0] is not self.table:
+            scores = standardise(self.table)
+            self._scored = self.table, scores, outliers.looks_gaussian(scores.values)
+        return self._scored
 
     @property
     def scores(self) -> Scores:
-        """Those of the table as it is now. No step changes a table in place."""
-        if self._scored is None or self._scored[0] is not self.table:
-            self._scored = self.table, standardise(self.table)
-        return self._scored[1]
+        return self._examined()[1]
+
+    @property
+    def looks_gaussian(self) -> bool:
+        return self._examined()[2]
 
     @property
     def freedom(self) -> int:
@@ -170,7 +178,11 @@ def _untie_columns(
     isolated = scores.deviation == 0
     if isolated.all():
         raise ValueError("every column of data is constant")
-    if robust and (once := outliers.varies_once(table, scores.values)).any():
+    if (
+        robust
+        and not sheets[0].looks_gaussian
+        and (once := outliers.varies_once(table, scores.values)).any()
+    ):
         isolated |= once
         notes.append(
             f"heavy tails or outliers in columns {diagnostics.named(once, names)}, which vary in "
@@ -206,7 +218,7 @@ def _adjust(sheet: _Sheet, robust: bool, notes: list[str]) -> None:
     """Regress out the covariates, and bound the outliers among the residuals."""
     _regress_out(sheet)
     shrunk = np.zeros(0, np.intp)
-    for _ in range(OUTLIER_ROUNDS if robust else 0):
+    for _ in range(OUTLIER_ROUNDS if robust and not sheet.looks_gaussian else 0):
         found, what = (
             outliers.bound(sheet.table),
             "rows" if sheet.what == "data" else "validation rows",
@@ -268,7 +280,7 @@ def clean_rows(
     require_rows("data", len(data.table), FEWEST_ROWS)
     notes = diagnostics.looks_like_covariance(data.table)
 
-    if settings.robust:
+    if settings.robust and not all(len(sheet.table) and sheet.looks_gaussian for sheet in sheets):
         _blank_codes(sheets, notes)
     missing = _drop_empty_rows(sheets, notes)
     if merge:
@@ -283,7 +295,7 @@ def clean_rows(
     scores, n = data.scores, len(data.table)
     explained = (scores.deviation == 0) & ~isolated
     notes += diagnostics.column_notes(explained, [], sums.NONE, settings.robust, names)
-    if settings.transform is None:
+    if settings.transform is None and (np.any(data.clipped) or not data.looks_gaussian):
         notes += diagnostics.heavy_tails(scores.values, np.asarray(data.clipped), names)
     among_rows = dependence.examine(scores.values)
     notes += diagnostics.row_notes(among_rows, data.positions, names)

@@ -32,6 +32,10 @@ ROW_CLIP = 4.0
 # would explain itself; with more, a common factor would dominate the distance.
 DISTANCE_RIDGE = 0.1
 
+# The mean absolute value, the skewness and the kurtosis of a few hundred Gaussian cells stay in
+# these ranges. Codes or outliers in any share of a column take one of them out.
+GAUSSIAN_MOMENTS = (0.72, 0.9), (-0.6, 0.6), (2.0, 5.0)
+
 # A code lies this many times as far from its column's median as any real value: a 9 among answers
 # from 1 to 5. Among a few distinct values such as counts or doses that is common, so there a
 # number that is not all nines must lie much farther out.
@@ -62,6 +66,19 @@ def _sorted_distances(table: Floats) -> tuple[Floats, Floats, NDArray[np.intp]]:
     ordered -= median[:, None]
     np.abs(ordered, out=ordered).sort()
     return median, ordered, count
+
+
+def looks_gaussian(scores: Floats) -> bool:
+    """A quick test, without sorting, that standardised columns hold no codes and no outliers."""
+    n, squares = len(scores), scores * scores
+    if squares.max() > CLIP**2 or _excess(squares.sum(axis=1), ROW_CLIP).any():
+        return False
+    pairs = (squares, scores), (squares, squares)
+    moments = [np.sqrt(squares).sum(axis=0), *(np.einsum("ij,ij->j", *pair) for pair in pairs)]
+    return all(
+        low * n < moment.min() and moment.max() < high * n
+        for moment, (low, high) in zip(moments, GAUSSIAN_MOMENTS, strict=True)
+    )
 
 
 def missing_codes(table: Floats) -> tuple[list[float], Mask | None]:

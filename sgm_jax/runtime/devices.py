@@ -30,8 +30,8 @@ def place(plan: Plan, tree: Any, shared: bool = False) -> Any:
         array = np.asarray(array)
         array = array.astype(plan.dtype, copy=False) if array.dtype.kind == "f" else array
         if plan.mesh is None:
-            # A compiled call takes in a short vector faster than `device_put` does.
-            return array if array.ndim < 2 else jax.device_put(array)
+            # A compiled call takes in a small array faster than `device_put` does.
+            return array if _is_small(array) else jax.device_put(array)
         split = () if shared or plan.share_columns else plan.mesh.axis_names
         sharding = NamedSharding(plan.mesh, PartitionSpec(*split))
         return jax.make_array_from_callback(array.shape, sharding, lambda part: array[part])
@@ -134,7 +134,7 @@ def launch(
 
 def _is_small(array: Any) -> bool:
     """Whether it holds no more than a vector for each replicate."""
-    return bool(np.ndim(array) <= 2)
+    return bool(array.ndim <= 2)
 
 
 @dataclass(frozen=True)

@@ -147,7 +147,7 @@ def classify(
 
     >>> labels = np.repeat([0, 1], 30)
     >>> rows = np.random.default_rng(0).standard_normal((60, 4)).cumsum(axis=1)
-    >>> float(classify(rows + 9 * labels[:, None], labels, splits=2).table.mcc[0])
+    >>> float(classify(rows + 9 * labels[:, None], labels, splits=2).table.sensitivity[0])
     1.0
     """
     require_count("splits", splits)

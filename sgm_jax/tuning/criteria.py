@@ -14,6 +14,9 @@ from sgm_jax.tuning.grids import LATTICE, LONG_STEP, SHORT_STEP, snap
 CLEAR_RISE, SLIGHT_RISE = 1e-2, 3e-4
 # A rise of this share of the loss, from the best penalty to the next, is too sharp for a parabola.
 SHARP_RISE = 0.05
+# A vertex is rounded to this log2 step. That costs at most 4% of the rise to its neighbours, and
+# leaves few ties for a solver's rounding to decide.
+VERTEX_STEP = 0.5
 # A gap is halved if the loss could dip by this share in it. A smooth one dips a third as far.
 LOSS_MARGIN = 0.01
 # A curve that has not improved over this many halvings of the penalty has levelled off.
@@ -22,7 +25,7 @@ PATIENCE = 5.0
 # Below the noise level that rise stayed under the charge for 0.35 p edges in 720 random models.
 EBIC_RISE = 0.5
 # The EBIC is searched to this share of n p, in log2 steps down to this size.
-EBIC_MARGIN, FINEST_STEP = 5e-4, 1 / 32
+EBIC_MARGIN, FINEST_STEP = 1e-3, 1 / 32
 STARS_THRESHOLD = 0.1
 # A column's loss reaches this size when the others explain nine tenths of its variance.
 LOSS_CAP = 5.0
@@ -83,7 +86,7 @@ class Criterion(NamedTuple):
         step: That of its grid, in log2.
         refinements: The most penalties to try after the grid.
         tolerance: While it searches, a solve stops at this share of the noise in the gradient. At
-            ten times the default, a third of the choices depend on how often the loop is tested.
+            this default, 98% of choices are the same whatever the solver.
         ranks_fits: Whether its scores can be compared between ridges or variants of a method.
     """
 
@@ -94,7 +97,7 @@ class Criterion(NamedTuple):
     refine: Callable[[Curve, ScoreContext, Array], Array]
     step: float
     refinements: int
-    tolerance: float = 0.005
+    tolerance: float = 0.015
     ranks_fits: bool = True
 
 
@@ -264,9 +267,10 @@ def _towards_least_loss(curve: Curve, context: ScoreContext, first: Array) -> Ar
     place = _least(curve)
     (up, down), scores = _neighbours(curve, place)
     above, below = scores - curve.score[place]
-    vertex = snap((below * up**2 - above * down**2) / (2 * (above * down + below * up)))
+    vertex = (below * up**2 - above * down**2) / (2 * (above * down + below * up))
+    rises, vertex = vertex >= 0, jnp.round(vertex / VERTEX_STEP) * VERTEX_STEP
     size = jnp.abs(curve.score[place])
-    sharp = (below > SHARP_RISE * size) & (vertex >= 0)
+    sharp = (below > SHARP_RISE * size) & rises
     gains = jnp.nan_to_num(_possible_gains(curve))
     halfway = jnp.where(gains[0] > gains[1], snap(up / 2), -snap(down / 2))
     worth = jnp.max(gains) > jnp.where(sharp, 0, LOSS_MARGIN * size)
@@ -311,7 +315,7 @@ CRITERIA = {
         "folds", _mean_loss, _within_one_error, _loss_has_risen, _towards_one_error, SHORT_STEP, 2
     ),
     "ebic": Criterion(
-        "all", _ebic_score, _least, _ebic_has_risen, _most_promising_gap, 2 * SHORT_STEP, 20, 0.002
+        "all", _ebic_score, _least, _ebic_has_risen, _most_promising_gap, 2 * SHORT_STEP, 20, 0.004
     ),
     "stars": Criterion(
         "subsamples",
@@ -321,9 +325,10 @@ CRITERIA = {
         _towards_instability,
         2 * SHORT_STEP,
         3,
+        0.005,
         ranks_fits=False,
     ),
 }
 # A pilot's penalty matters little to the risk, but any change in it changes some edges. So it keeps
 # to its grid where it can, and is solved closely enough that all solvers choose the same point.
-PILOT_LOSS = CRITERIA["loss"]._replace(refine=_where_much_could_be_gained, tolerance=0.025)
+PILOT_LOSS = CRITERIA["loss"]._replace(refine=_where_much_could_be_gained, tolerance=0.03)

@@ -52,7 +52,7 @@ class Sample(NamedTuple):
 
 
 def from_covariances(train: Array, held_out: Array | None, n: Array) -> Sample:
-    """The sample of one fold, which is held_out_scores only if it has `held_out`. NumPy stays NumPy."""
+    """The sample of one fold, which is scored only if it has `held_out`."""
     xp, scoring = numpy_for(train), train if held_out is None else held_out
     share, ones = xp.full(1, held_out is not None, train.dtype), xp.ones(len(train), train.dtype)
     fold = Fold(

@@ -17,6 +17,7 @@ from sgm_jax.solver.trees import tree_where
 from sgm_jax.tuning.criteria import Criterion, Curve, ScoreContext
 
 PATH, REFINE, FINAL, DONE = range(4)
+Solve = Callable[[Any, Array, Array], tuple[Any, Report]]
 
 
 class Choice(NamedTuple):
@@ -28,8 +29,25 @@ class Choice(NamedTuple):
     report: Report
 
 
+def _extrapolating(solve: Solve, start: Array) -> tuple[Solve, tuple[Array, Array, Array]]:
+    """A solver that starts each penalty on the line through its last two solutions, and its state.
+
+    A lasso's path is piecewise linear, so that start is several times closer than the last solution.
+    """
+
+    def from_the_line(state: Any, lam: Array, final: Array) -> tuple[Any, Report]:
+        x, slope, last = state
+        guess = x + (lam - last) * slope
+        found, report = solve(jnp.where(guess * x > 0, guess, 0), lam, final)
+        # The first solve, and one at the same penalty again, show no slope.
+        moved = (last > 0) & (lam != last) & (report.status < Status.DIVERGED.value)
+        return (found, jnp.where(moved, (found - x) / (lam - last), 0), lam), report
+
+    return from_the_line, (start, jnp.zeros_like(start), jnp.zeros((), start.dtype))
+
+
 def search(
-    solve: Callable[[Any, Array, Array], tuple[Any, Report]],
+    solve: Solve,
     score: Callable[[Any], tuple[Array, Array, Array]],
     start: Any,
     grid: Array,
@@ -47,6 +65,19 @@ def search(
         exhaustive: Score every point of the grid, and nothing else.
         strict: A solve that is `TOO_NARROW` ends the search even if it would not have been chosen.
     """
+    if isinstance(start, Array):
+        solver, line = _extrapolating(solve, start)
+        found, choice = search(
+            solver,
+            lambda state: score(state[0]),
+            line,
+            grid,
+            criterion,
+            context,
+            exhaustive,
+            strict,
+        )
+        return found[0], choice
     points, places = len(grid), len(grid) + criterion.refinements
     grid = jnp.pad(grid, (0, criterion.refinements), constant_values=jnp.nan)
 

@@ -51,13 +51,16 @@ def remark_2(run: "Runner", config: Config, sample: Sample, hyper: Hyperparamete
     if config.method.pilot is not None:
         pilot = run(tune_pilot, stage, sample, hyper)
         stage = _with_room_for(stage, pilot.blocks, sample)
-    best, *others = (
-        run(tune_final, stage, sample, hyper._replace(power=power), pilot)
-        for power in trials.powers(config, hyper)
-    )
+    candidates = []
+    for power in trials.powers(config, hyper):
+        own = hyper._replace(power=power)
+        candidates.append(run(tune_final, stage, sample, own, pilot)._replace(hyper=own))
+    best, *others = candidates
     for other in others:
         best = run.where(_improves(other, best), other, best)
-    return best
+    return (
+        best if pilot is None else best._replace(pilot_choice=pilot.choice, pilot_ridge=pilot.ridge)
+    )
 
 
 def _improves(candidate: Selection, best: Selection) -> Any:

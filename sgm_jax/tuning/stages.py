@@ -24,6 +24,11 @@ from sgm_jax.tuning.search import Choice, search
 
 # This share of the tolerance is left for rounding, so that it holds when checked in float64.
 ROUNDING_SHARE = 0.25
+# Among more variables an edge is often within the tolerance of zero, so solvers would not give the
+# very same graph anyway. The search then saves a third of its time by solving less closely.
+MANY_VARIABLES, LOOSER = 160, 3.3
+# A precision that the ridge has cut to less than this share tells little more of its true size.
+LEAST_KEPT = 0.1
 
 
 class Config(NamedTuple):
@@ -89,22 +94,22 @@ class Selection(NamedTuple):
         pilot_ridge, offset: The values that were used.
         status: The worst of the stages' and the repair's.
         deviations: (p,) Those of the variables, on that scale.
-        diagonal: (p,) The estimate's or the pilot's, whichever is less shrunk. Padding is NaN.
+        diagonal: (p,) About that of the precision matrix without its shrinkage. Padding is NaN.
         neighbours: (p,) The number of variables that share each column's size about equally.
         floor, definite, repaired, lift, stretch: What `repair.py` adds, once the trials are over.
     """
 
     precision: Matrix
     pilot: Matrix | None
-    pilot_choice: Choice | None
     choice: Choice
-    hyper: Hyperparameters
-    pilot_ridge: Any
     offset: Any
     status: Any
     deviations: Any
     diagonal: Any
     neighbours: Any
+    hyper: Any = None
+    pilot_choice: Choice | None = None
+    pilot_ridge: Any = None
     floor: Any = None
     definite: Any = None
     repaired: Any = None
@@ -157,7 +162,8 @@ def _search(
     tight = jnp.full_like(folds.n, (1 - ROUNDING_SHARE) * hyper.tol)
     loose, lams = tight, given
     if lams is None:
-        loose = jnp.maximum(tight, criterion.tolerance * noise_level(folds.n, sample.p))
+        share = criterion.tolerance * jnp.where(sample.p > MANY_VARIABLES, LOOSER, 1)
+        loose = jnp.maximum(tight, share * noise_level(folds.n, sample.p))
         # Exactly at the largest penalty, rounding could let an edge in.
         lams = grid(grids.round_up(last_of(problems).lambda_max() * (1 + hyper.tol)))
         lams = jnp.where(hyper.shows_dependence | (jnp.arange(len(lams)) == 0), lams, jnp.nan)
@@ -264,7 +270,7 @@ def tune_final(
     hyper: Hyperparameters,
     pilot: Pilot | None,
 ) -> Selection:
-    """Choose lam1, by the criterion of the last stage."""
+    """Choose lam1, by the criterion of the last stage. What the caller knows already is left out."""
     problems, offsets = final_problems(config, factors, sample, hyper, pilot)
     n, p, step, offset = sample.whole.effective_n, sample.p, config.criterion.step, offsets[-1]
 
@@ -282,18 +288,18 @@ def tune_final(
     precision = last_of(estimates)
     own = precision if pilot is None else last_of(pilot.folds)
     squares = (off_diagonal(own) / jnp.max(jnp.abs(entries(own)), axis=1, keepdims=True)) ** 2
+    # A ridge d turns a precision t into t / (1 + d t), which is undone as far as is safe.
+    shrunk = jnp.maximum(diagonal(precision), diagonal(own))
+    kept = jnp.maximum(1 - hyper.ridge * noise_level(sample.whole.n, p) * shrunk, LEAST_KEPT)
     return Selection(
         precision,
         pilot=None if pilot is None else own,
-        pilot_choice=None if pilot is None else pilot.choice,
         choice=choice,
-        hyper=hyper,
-        pilot_ridge=None if pilot is None else pilot.ridge,
         offset=offset,
         status=jnp.maximum(
             choice.report.status, 0 if pilot is None else pilot.choice.report.status
         ),
         deviations=jnp.sqrt(sample.whole.train.variances) * hyper.rescaling,
-        diagonal=jnp.where(sample.mask, jnp.maximum(diagonal(precision), diagonal(own)), jnp.nan),
+        diagonal=jnp.where(sample.mask, shrunk / kept, jnp.nan),
         neighbours=jnp.sum(squares, axis=1) ** 2 / jnp.sum(squares**2, axis=1),
     )

@@ -28,9 +28,10 @@ if TYPE_CHECKING:
 RIDGES, FELT = (PAPER_RIDGE, 0.007, 0.001), 0.25
 # The noise in a column's gradient grows as the root of its diagonal precision, but all share one
 # penalty. So if a hub's is this many times the median, the variables are rescaled to a unit
-# diagonal precision. The ridge hides part of a large one, so that may take a second round.
-UNEVEN, RESCALINGS = 4.0, 2
-# A column with fewer neighbours than this is a near duplicate, and rescaling would cost its edges.
+# diagonal precision. The ridge hides part of a large one, so that may take a
+# second round. Below this ratio, rescaling gained nothing on stars or on the paper's models.
+UNEVEN, RESCALINGS = 12.0, 2
+# A column with fewer neighbours than this is a near duplicate, which `bounded_loss` serves better.
 FEWEST_NEIGHBOURS = 1.5
 
 
@@ -83,7 +84,7 @@ def configure(settings: Settings, layout: Layout) -> Config:
 def hyperparameters(
     settings: Settings, shows_dependence: Any, p: int, which: Any = 0
 ) -> Hyperparameters:
-    """Those of the settings, for replicates of the shape of `shows_dependence`, which `which` numbers."""
+    """Those of the settings, for the replicates that `which` numbers."""
     xp = numpy_for(shows_dependence)
     ones = xp.ones(shows_dependence.shape)
 
@@ -152,12 +153,11 @@ def _hub_scale(best: Selection, before: Any) -> tuple[Any, Any]:
     real = ~xp.isnan(best.diagonal)
     middle = xp.sum(real, axis=-1, keepdims=True) // 2
     usual = xp.take_along_axis(xp.sort(best.diagonal), middle, axis=-1)
-    # An exact duplicate is as determined as before, however it is scaled.
-    free = (
-        (best.neighbours > FEWEST_NEIGHBOURS) & (best.diagonal < before / 2) & (best.diagonal > 0)
-    )
-    diagonal = xp.where(free, best.diagonal, xp.where(real & (usual > 0), usual, 1))
-    return xp.any(free & (diagonal > UNEVEN * usual), axis=-1) & (usual[..., 0] > 0), diagonal
+    # An exact duplicate is as determined as before, however it is scaled, and is left alone.
+    stuck = (best.diagonal > UNEVEN * usual) & (best.diagonal > before / 2)
+    diagonal = xp.where(real & ~stuck & (best.diagonal > 0), best.diagonal, 1)
+    hubs = (diagonal > UNEVEN * usual) & (best.neighbours > FEWEST_NEIGHBOURS) & (usual > 0)
+    return xp.any(hubs, axis=-1), diagonal
 
 
 def following(config: Config, last: Trial, best: Selection, won: Any) -> Trial:

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from oracles import N, P, few_rows, edge_counts, gaussian, rows
+from oracles import N, P, edge_counts, few_rows, gaussian, rows
 from scipy.linalg import toeplitz
 
 from bench.conditions import fit_violation

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from oracles import N, P, few_rows, covariance, rows
+from oracles import N, covariance, few_rows, rows
 
 from bench.conditions import fit_violation
 from sgm_jax import Compute, ConvergenceWarning, Settings, fit, fit_covariance, simulate
