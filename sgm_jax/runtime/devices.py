@@ -93,7 +93,7 @@ def _compiled(compile_bound: bool, one_core: bool) -> Any:
         # The older CPU code generator compiles twice as fast, into code that is a tenth slower.
         options["xla_cpu_use_fusion_emitters"] = False
     if one_core:
-        # Every core has a chunk of its own, so sharing out an operation would only add waiting.
+        # Sharing out an operation would only add waiting: it is small, or every core has a chunk.
         options["xla_cpu_multi_thread_eigen"] = False
         options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
     return jax.jit(_over_replicates, static_argnums=(0, 1, 2, 3), compiler_options=options)
@@ -127,7 +127,7 @@ def launch(
 ) -> Any:
     """`kernel(static, shared, *arguments)` for each replicate. An inactive one gets any result."""
     on_cpu = plan.device.platform == "cpu"
-    run = _compiled(on_cpu and plan.compile_bound, on_cpu and plan.threads > 1)
+    run = _compiled(on_cpu and plan.compile_bound, on_cpu and (plan.threads > 1 or plan.small))
     active, each = place(plan, (active, each))
     return run(kernel, static, plan.replicate_mesh, plan.sequential, shared, active, each)
 

@@ -111,6 +111,7 @@ class Plan:
         mesh: The devices, if there are several.
         share_columns: The devices share each replicate's columns, not the replicates.
         compile_bound: The job is one dense fit, which a CPU runs sooner than it compiles it.
+        small: Its products take less time than it would to share them among cores.
         threads: How many chunks run at once.
         size: The replicates of a chunk, padding included.
     """
@@ -125,6 +126,7 @@ class Plan:
     mesh: Mesh | None
     share_columns: bool
     compile_bound: bool
+    small: bool
     retries: int = 0
     threads: int = 1
     size: int = 1
@@ -215,6 +217,7 @@ def make_plan(shape: Shape, compute: Compute) -> Plan:
         device=next(device for device in devices if device.process_index == jax.process_index()),
         mesh=Mesh(np.array(devices), ("device",)) if several else None,
         share_columns=share_columns and several,
+        small=shape.p <= schedule.dense_up_to,
         compile_bound=shape.replicates == 1 and width is None and shape.p <= COMPILE_BOUND_UP_TO,
     )
     return resize(plan, shape, compute)

@@ -32,7 +32,7 @@ class Choice(NamedTuple):
 def _extrapolating(solve: Solve, start: Array) -> tuple[Solve, tuple[Array, Array, Array]]:
     """A solver that starts each penalty on the line through its last two solutions, and its state.
 
-    A lasso's path is piecewise linear, so that start is several times closer than the last solution.
+    A lasso's path is piecewise linear, so that is several times closer than the last solution.
     """
 
     def from_the_line(state: Any, lam: Array, final: Array) -> tuple[Any, Report]:

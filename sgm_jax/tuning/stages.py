@@ -164,6 +164,9 @@ def _search(
     if lams is None:
         share = criterion.tolerance * jnp.where(sample.p > MANY_VARIABLES, LOOSER, 1)
         loose = jnp.maximum(tight, share * noise_level(folds.n, sample.p))
+        if len(loose) > 1 and config.method.quadratic:
+            # The fold of all rows is not scored, so it waits for the final solve.
+            loose = loose.at[-1].set(jnp.inf)
         # Exactly at the largest penalty, rounding could let an edge in.
         lams = grid(grids.round_up(last_of(problems).lambda_max() * (1 + hyper.tol)))
         lams = jnp.where(hyper.shows_dependence | (jnp.arange(len(lams)) == 0), lams, jnp.nan)
@@ -270,7 +273,7 @@ def tune_final(
     hyper: Hyperparameters,
     pilot: Pilot | None,
 ) -> Selection:
-    """Choose lam1, by the criterion of the last stage. What the caller knows already is left out."""
+    """Choose lam1, by the last stage's criterion. What the caller knows already is left out."""
     problems, offsets = final_problems(config, factors, sample, hyper, pilot)
     n, p, step, offset = sample.whole.effective_n, sample.p, config.criterion.step, offsets[-1]
 

@@ -82,12 +82,12 @@ def test_round_trips_and_compilations_do_not_grow_with_the_replicates(monkeypatc
     monkeypatch.setattr("sgm_jax.runtime.plan._cores", lambda: 1)
     fetch, counts = devices.fetch, []
     for replicates in (8, 64):
-        trips, before = [], devices._compiled(False, False)._cache_size()
+        trips, before = [], devices._compiled(False, True)._cache_size()
         monkeypatch.setattr(devices, "fetch", lambda tree, t=trips: t.append(0) or fetch(tree))
         covs = np.stack([covariance(seed, p=3) for seed in range(replicates)])
         with jax.transfer_guard_device_to_host("disallow"):
             assert fit_covariance(covs, N, validation=covs[::-1]).converged.all()
-        counts.append((len(trips), devices._compiled(False, False)._cache_size() - before))
+        counts.append((len(trips), devices._compiled(False, True)._cache_size() - before))
     assert counts[0] == counts[1] and max(counts[0]) <= 6
 
 
