@@ -28,6 +28,9 @@ def shortfall(table: np.ndarray, method: str, criterion: str) -> float:
     searched = fit(table, **options)
     fixed, top = searched.tuned_settings(), searched.curve1.lam[0]
     lams = top * np.geomspace(1, SPAN if fixed.lam0 is None else SPAN**2, POINTS)
+    if criterion == "stars":
+        # It never looks beyond the first unstable penalty, and those far below are dear.
+        lams = np.maximum(lams, searched.curve1.lam[-1] / 1.5)
     # A penalty far below the best can take many steps, and matters to no one.
     limits = {"max_steps": 300, "tol": 1e-3}
     grid = fit(
@@ -55,7 +58,7 @@ def compare(methods: Sequence[str], criteria: Sequence[str], seeds: range) -> No
                     "margin": MARGINS[criterion],
                     "within it": f"{np.sum(gaps <= MARGINS[criterion])} of {len(seeds)}",
                     "worst": gaps.max(),
-                    "worst seeds": [seeds[i] for i in np.argsort(-gaps)[:3]],
+                    "its seed": seeds[gaps.argmax()],
                 }
             )
 

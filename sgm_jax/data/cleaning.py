@@ -217,12 +217,9 @@ def _regress_out(sheet: _Sheet) -> None:
 def _adjust(sheet: _Sheet, robust: bool, notes: list[str]) -> None:
     """Regress out the covariates, and bound the outliers among the residuals."""
     _regress_out(sheet)
-    shrunk = np.zeros(0, np.intp)
+    shrunk, what = np.zeros(0, np.intp), "rows" if sheet.what == "data" else "validation rows"
     for _ in range(OUTLIER_ROUNDS if robust and not sheet.looks_gaussian else 0):
-        found, what = (
-            outliers.bound(sheet.table),
-            "rows" if sheet.what == "data" else "validation rows",
-        )
+        found = outliers.bound(sheet.table)
         if 0 < found.wild_rows.mean() <= MOST_WILD:
             rows = listed(sheet.positions[found.wild_rows])
             notes.append(f"wild {what} are left out: {rows} (from 0); robust=False keeps them")

@@ -7,6 +7,7 @@ from oracles import edge_counts, gaussian
 from scipy.linalg import toeplitz
 
 from bench.conditions import pilot_violation, symmetric_violation
+from bench.growth import covariance
 from bench.hard_inputs import cases
 from sgm_jax import Compute, DataWarning, bootstrap, fit, fit_covariance, sgm
 
@@ -62,20 +63,9 @@ def test_sums_are_found_in_a_covariance_too(name):
     assert case.is_right(*edge_counts(result.precision, case.graph))
 
 
-def _covariance(kind, p=20):
-    block = np.arange(p) // 5
-    cov = {
-        "hub": np.outer(*[np.r_[1, np.full(p - 1, 0.9)]] * 2),
-        "AR": toeplitz(0.99 ** np.arange(p)),
-        "blocks": 0.99 * (block[:, None] == block),
-    }[kind]
-    np.fill_diagonal(cov, 1)
-    return cov
-
-
 @pytest.mark.parametrize("kind", ["hub", "AR", "blocks"])
 def test_false_edges_do_not_grow_with_the_rows(kind):
-    truth = np.linalg.inv(_covariance(kind)).round(8)
+    truth = np.linalg.inv(covariance(kind, 20)).round(8)
     means = []
     for n in (1000, 100_000):
         pairs = [[np.cov(gaussian(truth, n, [s, k]).T) for s in range(8)] for k in (0, 1)]
