@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 from oracles import N, P, covariance, few_rows, gaussian
 from scipy.linalg import block_diag, toeplitz
 
+from bench import growth
 from bench.agreement import agreement
 from sgm_jax import Settings, Status, fit_covariance, sgm, tune
 from sgm_jax.methods.problem import Layout
@@ -15,8 +16,7 @@ from sgm_jax.tuning import trials
 from sgm_jax.tuning.folds import from_covariances
 from sgm_jax.tuning.select import Traced, select
 
-HUB = np.outer(*[np.r_[1, np.full(P - 1, 0.9)]] * 2)
-np.fill_diagonal(HUB, 1)
+HUB = block_diag(growth.covariance("hub", 5), np.eye(P - 5))
 TRUTHS = np.linalg.inv([HUB, toeplitz(0.97 ** np.arange(P))])
 # Two plain chains, one that is rescaled, and one that gets a smaller ridge.
 COVS, VALIDATIONS = (
