@@ -20,6 +20,11 @@ COARSE, MANY_ITEMS = 50.0, 5
 JITTER = 1e-10
 # An item of a sum has a partial correlation with it of this many standard errors.
 ITEM_ERRORS = 5.0
+# A total accounts for all of its items' links, and a hub for none. This share tells them apart.
+LINKED = 0.7
+# In a typical row, a sum that is rounded as coarsely as that leaves under this share of its terms.
+# A sample of this many rows shows whether most do.
+LEFT_OVER, ROWS_CHECKED = 0.1, 100
 # A table that has more sums than this share of its columns is of low rank, and has no totals.
 MOST_SUMS = 1 / 3
 
@@ -57,7 +62,15 @@ def _links_its_items(precision: Floats, column: int, items: Labels, error: float
     induced = np.triu(np.outer(share, share), 1)
     actual = precision[np.ix_(items, items)] / np.outer(root[items], root[items])
     size = np.linalg.norm(induced)
-    return bool(np.sum(actual * induced) / size > max(size / 2, ITEM_ERRORS * error))
+    return bool(np.sum(actual * induced) / size > max(LINKED * size, ITEM_ERRORS * error))
+
+
+def _holds_in_most_rows(terms: Floats) -> bool:
+    """Whether the terms cancel row by row. A few huge rows can make any columns look dependent."""
+    terms = terms - np.median(terms, axis=0)
+    left, size = terms.sum(axis=1), np.abs(terms).sum(axis=1)
+    cancels = np.abs(left - np.median(left)) <= LEFT_OVER * size
+    return bool(2 * np.sum(cancels & (size > 0)) > np.count_nonzero(size))
 
 
 def has_determined_column(correlation: Floats) -> bool:
@@ -71,8 +84,10 @@ def has_determined_column(correlation: Floats) -> bool:
     return False
 
 
-def find(correlation: Floats, columns: Labels, effective_n: float) -> Sums:
-    """The sums among `columns`, which are those of `correlation`."""
+def find(
+    correlation: Floats, columns: Labels, effective_n: float, rows: Floats | None = None
+) -> Sums:
+    """The sums among `columns`, which are those of `correlation` and of any complete `rows`."""
     found, p = Sums([], [], []), len(columns)
     inverse = np.linalg.inv(correlation + JITTER * np.eye(p))
     precision: Floats = np.asarray(inverse + inverse.T, float) / 2
@@ -84,15 +99,19 @@ def find(correlation: Floats, columns: Labels, effective_n: float) -> Sums:
         j = int(determined.argmax())
         unseen[j] = False
         partial = np.abs(precision[j]) / np.sqrt(np.abs(precision[j, j] * np.diag(precision)))
-        cut = min(ITEM_ERRORS / np.sqrt(spare), 1 / 2)
+        cut = min(ITEM_ERRORS / np.sqrt(spare), 1 / 2 if determined[j] > FINE else 1)
         terms = np.flatnonzero(partial > (1 / COARSE if determined[j] > EXACT else cut))
         items = terms[terms != j]
         close = determined[j] > FINE or len(items) >= MANY_ITEMS
         if len(items) < 2 or not close:
             continue
-        if determined[j] < EXACT and not _links_its_items(precision, j, items, spare**-0.5):
+        # Those that pass a high bar were partly lucky, and that alone would seem to link them.
+        likely = np.flatnonzero((partial > cut / 2) & (np.arange(p) != j))
+        if determined[j] < EXACT and not _links_its_items(precision, j, likely, spare**-0.5):
             continue
         weights = precision[j, terms]
+        if rows is not None and not _holds_in_most_rows(rows * precision[j]):
+            continue
         opposed = min(terms[weights < 0], terms[weights > 0], key=len)
         found.tied.extend(columns[terms].tolist())
         if len(opposed) == 0:
@@ -105,10 +124,9 @@ def find(correlation: Floats, columns: Labels, effective_n: float) -> Sums:
         precision = precision - np.outer(precision[j], precision[j] / precision[j, j])
         precision[j, :] = precision[:, j] = 0
         precision[j, j] = 1
-    tied = sorted(set(found.tied))
-    if len(found.totals) + len(found.wholes) > max(MOST_SUMS * p, 1):
-        return Sums([], [], tied)
-    return found._replace(tied=tied)
+        if len(found.totals) + len(found.wholes) > max(MOST_SUMS * p, 1):
+            return Sums([], [], sorted(set(found.tied)))
+    return found._replace(tied=sorted(set(found.tied)))
 
 
 def of_all(variance_of_sum: float, deviation: Floats, constant: Mask) -> Sums:
@@ -140,4 +158,6 @@ def in_table(table: Floats, scores: Scores, columns: Labels) -> Sums:
     among = cov if len(columns) == len(cov) else cov[np.ix_(columns, columns)]
     if not has_determined_column(among):
         return NONE
-    return find(among, columns, min(n, len(table) / examine(scores.values).memory))
+    complete = np.flatnonzero(~np.isnan(table[:, columns]).any(axis=1))
+    rows = scores.values[np.ix_(complete[:: len(complete) // ROWS_CHECKED + 1], columns)]
+    return find(among, columns, min(n, len(table) / examine(scores.values).memory), rows)

@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from oracles import rows
 
+from bench.growth import covariance
 from bench.problems import random_table
 from sgm_jax import Settings
 from sgm_jax.data import dependence, outliers, splits
@@ -104,6 +105,19 @@ def test_every_fold_holds_its_share_of_every_site(starts):
 def test_subscale_totals_and_a_grand_total_are_all_isolated():
     table = np.c_[ANSWERS, ANSWERS.reshape(200, 3, 4).sum(axis=2), ANSWERS.sum(axis=1)]
     assert np.flatnonzero(~clean(table).rows.any(axis=0)).tolist() == [12, 13, 14, 15]
+
+
+@pytest.mark.parametrize("n", [400, 1000, 2000])
+def test_a_hub_is_no_total(n):
+    for _ in range(20):
+        assert not clean(
+            RNG.multivariate_normal(np.zeros(50), covariance("hub", 50), n)
+        ).metadata.notes
+
+
+def test_a_few_huge_rows_make_no_total():
+    for seed in range(20):
+        assert clean(np.exp(10 * rows(seed, 400, 50))).rows.any(axis=0).all()
 
 
 def test_log_ratios_get_back_the_correlations_of_the_parts():
