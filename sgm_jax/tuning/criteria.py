@@ -14,8 +14,11 @@ from sgm_jax.tuning.grids import LATTICE, LONG_STEP, SHORT_STEP, snap
 CLEAR_RISE, SLIGHT_RISE = 1e-2, 3e-4
 # A rise of this share of the loss, from the best penalty to the next, is too sharp for a parabola.
 SHARP_RISE = 0.05
-# A vertex is rounded to this log2 step. That costs at most 4% of the rise to its neighbours, and
-# leaves few ties for a solver's rounding to decide.
+# Up to this many variables the search takes care that all solvers give the very same graph. Among
+# more, some edge is often within the tolerance of zero anyway, and the best penalty is sharper.
+MANY_VARIABLES = 160
+# Up to that size a vertex is rounded to this log2 step. That costs at most 4% of the rise to its
+# neighbours, and leaves few ties for a solver's rounding to decide.
 VERTEX_STEP = 0.5
 # A gap is halved if the loss could dip by this share in it. A smooth one dips a third as far.
 LOSS_MARGIN = 0.01
@@ -268,7 +271,8 @@ def _towards_least_loss(curve: Curve, context: ScoreContext, first: Array) -> Ar
     (up, down), scores = _neighbours(curve, place)
     above, below = scores - curve.score[place]
     vertex = (below * up**2 - above * down**2) / (2 * (above * down + below * up))
-    rises, vertex = vertex >= 0, jnp.round(vertex / VERTEX_STEP) * VERTEX_STEP
+    step = jnp.where(context.p > MANY_VARIABLES, 1 / LATTICE, VERTEX_STEP)
+    rises, vertex = vertex >= 0, jnp.round(vertex / step) * step
     size = jnp.abs(curve.score[place])
     sharp = (below > SHARP_RISE * size) & rises
     gains = jnp.nan_to_num(_possible_gains(curve))
@@ -278,8 +282,8 @@ def _towards_least_loss(curve: Curve, context: ScoreContext, first: Array) -> Ar
     return _moved(curve.lam[place], jnp.where(use_vertex, vertex, jnp.where(worth, halfway, 0)))
 
 
-def _where_much_could_be_gained(curve: Curve, context: ScoreContext, first: Array) -> Array:
-    return _towards_least_loss(curve, context, jnp.array(False))
+def _towards_least_pilot_loss(curve: Curve, context: ScoreContext, first: Array) -> Array:
+    return _towards_least_loss(curve, context, first & (context.p > MANY_VARIABLES))
 
 
 def _most_promising_gap(curve: Curve, context: ScoreContext, first: Array) -> Array:
@@ -329,6 +333,6 @@ CRITERIA = {
         ranks_fits=False,
     ),
 }
-# A pilot's penalty matters little to the risk, but any change in it changes some edges. So it keeps
-# to its grid where it can, and is solved closely enough that all solvers choose the same point.
-PILOT_LOSS = CRITERIA["loss"]._replace(refine=_where_much_could_be_gained, tolerance=0.03)
+# A pilot's penalty matters little to the risk, but any change in it changes some edges. So among
+# few variables it keeps to its grid where it can.
+PILOT_LOSS = CRITERIA["loss"]._replace(refine=_towards_least_pilot_loss, tolerance=0.03)

@@ -18,15 +18,20 @@ from sgm_jax.solver.pattern import blocks_needed
 from sgm_jax.solver.solution import Report, Status, worsen_status
 from sgm_jax.solver.trees import last_of
 from sgm_jax.tuning import grids
-from sgm_jax.tuning.criteria import PILOT_LOSS, Criterion, ScoreContext, bounded_loss
+from sgm_jax.tuning.criteria import (
+    MANY_VARIABLES,
+    PILOT_LOSS,
+    Criterion,
+    ScoreContext,
+    bounded_loss,
+)
 from sgm_jax.tuning.folds import Sample
 from sgm_jax.tuning.search import Choice, search
 
 # This share of the tolerance is left for rounding, so that it holds when checked in float64.
 ROUNDING_SHARE = 0.25
-# Among more variables an edge is often within the tolerance of zero, so solvers would not give the
-# very same graph anyway. The search then saves a third of its time by solving less closely.
-MANY_VARIABLES, LOOSER = 160, 3.3
+# Beyond `MANY_VARIABLES`, a search saves a third of its time by solving this much less closely.
+LOOSER = 3.3
 # A precision that the ridge has cut to less than this share tells little more of its true size.
 LEAST_KEPT = 0.1
 
