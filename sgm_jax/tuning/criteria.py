@@ -22,6 +22,9 @@ MANY_VARIABLES = 160
 VERTEX_STEP = 0.5
 # A gap is halved if the loss could dip by this share in it. A smooth one dips a third as far.
 LOSS_MARGIN = 0.01
+# Among many variables the risk is least on the dense side of the loss's minimum: by 1.5% on the
+# paper's model 4. So there the gap above the best penalty is halved only for a dip of this share.
+DENSE_SIDE_MARGIN = 0.04
 # A curve that has not improved over this many halvings of the penalty has levelled off.
 PATIENCE = 5.0
 # The EBIC often rises before it falls, while new edges are charged for but still shrunk to nothing.
@@ -276,6 +279,8 @@ def _towards_least_loss(curve: Curve, context: ScoreContext, first: Array) -> Ar
     size = jnp.abs(curve.score[place])
     sharp = (below > SHARP_RISE * size) & rises
     gains = jnp.nan_to_num(_possible_gains(curve))
+    slight = (context.p > MANY_VARIABLES) & (gains[0] < DENSE_SIDE_MARGIN * size)
+    gains = gains.at[0].multiply(jnp.where(slight, 0, 1))
     halfway = jnp.where(gains[0] > gains[1], snap(up / 2), -snap(down / 2))
     worth = jnp.max(gains) > jnp.where(sharp, 0, LOSS_MARGIN * size)
     use_vertex = first & ~sharp & jnp.isfinite(vertex) & (vertex != 0)
