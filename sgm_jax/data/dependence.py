@@ -6,13 +6,14 @@ import numpy as np
 
 from sgm_jax.data.inputs import Floats, Labels, Mask
 from sgm_jax.data.outliers import FEWEST_TO_JUDGE, GAUSSIAN_MAD
+from sgm_jax.data.scores import normal_scores
 
 # Rows count as independent while the mean squared autocorrelation is below both of these: one that
 # costs 4% of the rows, and this many times its value under independence.
 SLIGHT_MEMORY, CHANCE_MEMORY = 0.02, 12.0
 # A shift of level is sought between two windows of each of these lengths, if the table holds
 # `FEWEST_WINDOWS` of them. It must be this many robust deviations above the usual difference.
-WINDOWS, FEWEST_WINDOWS, ABRUPT = (2, 4, 8, 16, 32, 64), 16, 5.5
+WINDOWS, FEWEST_WINDOWS, ABRUPT = (2, 4, 8, 16, 32, 64, 128), 16, 5.5
 # More runs than this are a sample in their own right, and it is sound to hold out whole ones.
 MOST_RUNS = 30
 # Rows drift if the columns' mean autocorrelation is still this large a tenth of the table apart.
@@ -157,7 +158,8 @@ def examine(scores: Floats) -> Dependence:
     found = Dependence(np.arange(n), np.zeros(1, int), 1.0, np.zeros(0, bool))
     if n < FEWEST_TO_JUDGE or not _has_memory(scores):
         return found
-    found = found._replace(starts=_level_shifts(scores))
+    # On a skewed scale the shifts among the small values would not show.
+    found = found._replace(starts=_level_shifts(normal_scores(scores)))
     scores = _within_runs(scores, found.starts)
     if not _has_memory(scores):
         return found

@@ -160,9 +160,9 @@ def _shrinkage(scores: Floats) -> Floats:
     return np.asarray(np.exp(-_excess(fill * _mahalanobis(scores), alarm)))
 
 
-def _winsorised(distances: Floats, deviation: Floats) -> Floats:
-    """The deviation of each column when it is clipped at `CLIP` of that same deviation."""
-    for _ in range(WINSORISINGS):
+def _winsorised(distances: Floats, deviation: Floats, rounds: int) -> Floats:
+    """Towards the deviation of each column when it is clipped at `CLIP` of that same deviation."""
+    for _ in range(rounds):
         scores = np.minimum(distances / deviation[:, None], CLIP)
         deviation = deviation * np.sqrt(np.nanmean(scores**2, axis=1))
     return deviation
@@ -191,10 +191,13 @@ def bound(table: Floats) -> Bounded:
     alarm = _beyond_chance(table.size, EFFICIENCY * np.maximum(count, FEWEST_TO_JUDGE))
     clipped = judged & (distances[columns, count - 1] > alarm * deviation)
     if clipped.any():
+        # A column with a narrow peak has a small robust deviation, though no cell is far out.
+        wider = _winsorised(distances[clipped], deviation[clipped], 2)
+        clipped[clipped] = distances[columns, count - 1][clipped] > alarm[clipped] * wider
         tailed = clipped & (
             np.sum(distances > CLIP * deviation[:, None], axis=1) > np.maximum(TAIL * count, 3)
         )
-        deviation[tailed] = _winsorised(distances[tailed], deviation[tailed])
+        deviation[tailed] = _winsorised(distances[tailed], deviation[tailed], WINSORISINGS)
         clipped &= distances[columns, count - 1] > CLIP * deviation
     scores = (table - median) / np.where(judged, deviation, np.inf)
     scores, wild = scores if judged.all() else scores[:, judged], no_rows
