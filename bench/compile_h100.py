@@ -37,14 +37,15 @@ def driver(job: Callable[[], Any]) -> dict[str, Any]:
         if static not in compiled:
             compiled[static] = compile_for_h100(partial(function, *static), *arguments)
         value = static[0].__name__ != "check_eigenvalues"
-        return jax.tree.map(lambda x: np.full(x.shape, value, x.dtype), compiled[static].out_info)
+        shapes = compiled[static].out_info
+        return lambda *_: jax.tree.map(lambda x: np.full(x.shape, value, x.dtype), shapes)
 
     def solve_once(batcher: Any, own: plan.Plan, replicates: Any) -> Any:
         planned.append(own.size * plan.bytes_needed(batcher.shape, own)[1])
         return batcher._attempt(own, replicates)
 
     with (
-        mock.patch.object(programs, "run", stand_in),
+        mock.patch.object(programs, "find", stand_in),
         mock.patch.object(batch.Batcher, "_solve", solve_once),
         scheduled(ACCELERATOR),
         warnings.catch_warnings(action="ignore"),

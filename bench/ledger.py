@@ -123,8 +123,8 @@ class Ledger:
             sizes[size] = jax.tree.map(lambda x: x[np.arange(size) % len(x)], sizes[0])
         return sizes[size]
 
-    def stand_in(self, function: Callable[..., Any], static: Any, arguments: Any, *_: Any) -> Any:
-        return self.run(function, *static, *arguments)
+    def stand_in(self, function: Callable[..., Any], static: Any, *_: Any) -> Any:
+        return partial(self.run, function, *static)
 
     def copying(self, copy: Callable[..., Any], tree: Any, *arguments: Any) -> Any:
         if not self.replaying:
@@ -150,7 +150,7 @@ class Ledger:
                 # A smaller batch is cut down as the whole one would be.
                 saturation = share * ACCELERATOR.saturation
                 stack.enter_context(scheduled(ACCELERATOR._replace(saturation=saturation)))
-                patch("sgm_jax.runtime.programs.run", self.stand_in)
+                patch("sgm_jax.runtime.programs.find", self.stand_in)
                 patch("sgm_jax.runtime.programs.first_visit", lambda _: False)
                 patch("sgm_jax.runtime.host.cores", lambda: HOST_CORES)
                 patch("sgm_jax.runtime.host.on_cores", self.on_cores)

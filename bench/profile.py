@@ -30,11 +30,17 @@ def stages(call: Callable[[], Any]) -> dict[str, float]:
         return run
 
     watched = (
-        (programs, "run", lambda _, static, *__: static[0].__name__),
         (devices, "place", lambda *_: "to the device"),
         (devices, "fetch", lambda *_: "to the host"),
     )
+    find = programs.find
+
+    def found(function: Any, static: Any, *arguments: Any) -> Callable[..., Any]:
+        kernel = static[0] if function is devices.over_replicates else function
+        return clocked(find(function, static, *arguments), lambda *_: kernel.__name__)
+
     with ExitStack() as patches:
+        patches.enter_context(mock.patch.object(programs, "find", found))
         for module, function, name in watched:
             timer = clocked(getattr(module, function), name)
             patches.enter_context(mock.patch.object(module, function, timer))

@@ -219,7 +219,7 @@ def test_nothing_is_overwritten_unasked_or_left_half_written(run, tmp_path, monk
     ],
 )
 def test_an_error_is_one_line_and_comes_before_any_fit(run, line, cause, monkeypatch):
-    monkeypatch.setattr("sgm_jax.runtime.programs.run", None)
+    monkeypatch.setattr("sgm_jax.runtime.programs.find", None)
     code, printed, error = run(line)
     assert (code, printed, error.count("\n")) == (1, "", 1) and cause in error
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import jax
 import numpy as np
@@ -14,6 +15,7 @@ from sgm_jax.results.replicate import Replicate, refused
 from sgm_jax.runtime import devices, programs, sizes
 from sgm_jax.runtime.devices import Chunk
 from sgm_jax.runtime.plan import Plan, Shape
+from sgm_jax.runtime.stepwise import run_stepwise
 from sgm_jax.tuning import folds, trials
 from sgm_jax.tuning.folds import Preprocessing, Sample, Table
 from sgm_jax.tuning.select import select
@@ -65,7 +67,7 @@ def set_up(
     growth = 0 if width is None else plan.retries + grows
     least_blocks = sizes.BLOCKS_OF_A_FEW if plan.coarse else 1
     mesh = plan.mesh if plan.share_columns else None
-    layout = Layout(width, plan.working_sets, None, growth, least_blocks, mesh, plan.vectorise)
+    layout = Layout(width, plan.working_sets, None, growth, least_blocks, mesh)
     if shows_dependence is None:
         shows_dependence = np.ones(len(replicates), bool)
     hyper = trials.hyperparameters(settings, shows_dependence, plan.p, replicates)
@@ -86,13 +88,14 @@ def selected(
 ) -> tuple[Sample, Selection]:
     """`select`. The first time, a rehearsal starts all of its stages compiling side by side."""
     plan = run.plan
+    choose = partial(run_stepwise, select) if plan.stepwise else select
     # A batch's pattern is sized by its pilots, which a rehearsal does not know.
     foreseen = plan.mesh is None and (plan.coarse or plan.width is None)
     if foreseen and programs.first_visit((plan, config, jax.tree.structure((run.shared, hyper)))):
         rehearsal = replace(run, rehearsing=True)
-        select(rehearsal, config, sample_of(rehearsal), hyper)
+        choose(rehearsal, config, sample_of(rehearsal), hyper)
     sample = sample_of(run)
-    return sample, select(run, config, sample, hyper)
+    return sample, choose(run, config, sample, hyper)
 
 
 def select_read(

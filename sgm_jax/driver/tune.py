@@ -23,6 +23,7 @@ from sgm_jax.methods.sgm import (
 )
 from sgm_jax.methods.symmetric import solve_sgm
 from sgm_jax.methods.weights import adaptive_weights
+from sgm_jax.runtime.runners import Traced
 from sgm_jax.solver.batching import when
 from sgm_jax.solver.covariance import DenseCovariance
 from sgm_jax.solver.implicit import fail_derivative
@@ -33,7 +34,7 @@ from sgm_jax.solver.spectrum import eigh
 from sgm_jax.tuning import trials
 from sgm_jax.tuning.folds import from_covariances
 from sgm_jax.tuning.repair import LARGEST_PROJECTED
-from sgm_jax.tuning.select import Traced, select
+from sgm_jax.tuning.select import select
 from sgm_jax.tuning.settings import Settings, takes_settings
 from sgm_jax.tuning.stages import Config, Hyperparameters, Selection
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +13,7 @@ from sgm_jax.methods.glasso import solve_glasso
 from sgm_jax.methods.pilot import solve_pilot
 from sgm_jax.methods.sgm import PAPER_RIDGE, both_stages, on_correlation_scale, weights_after
 from sgm_jax.methods.symmetric import solve_sgm
+from sgm_jax.solver.line import Line, extended, open_line, start_at
 from sgm_jax.solver.loops import alike
 from sgm_jax.solver.solution import Solution
 
@@ -23,21 +23,17 @@ def _down(
 ) -> Solution:
     """`solve(lam, start)` from the largest penalty down. The results are in the order of `lams`.
 
-    A lasso's path is piecewise `linear`, so each solve starts on the line through the last two.
+    If the path is piecewise `linear`, each solve starts on the line through the last two.
     """
 
-    def step(line: tuple[Array, Array, Array], lam: Array) -> tuple[Any, Solution]:
-        x, slope, last = line
+    def step(line: Line, lam: Array) -> tuple[Line, Solution]:
         fixed = lax.stop_gradient(lam)
-        guess = x + (fixed - last) * slope
-        solution = solve(lam, jnp.where(guess * x > 0, guess, 0))
-        found = lax.stop_gradient(jnp.where(solution.converged, solution.precision, x))
-        moved = solution.converged & (fixed < last) & linear
-        slope = jnp.where(moved, (found - x) / (fixed - last), 0)
-        return (found, slope, jnp.where(solution.converged, fixed, 0)), solution
+        solution = solve(lam, start_at(line, fixed))
+        sound = solution.converged
+        found = lax.stop_gradient(jnp.where(sound, solution.precision, line[0]))
+        return extended(line, found, jnp.where(sound, fixed, 0), sound & linear), solution
 
-    order, start = jnp.argsort(-lams), lax.stop_gradient(start)
-    line = alike((start, jnp.zeros_like(start), jnp.zeros((), start.dtype)), lams)
+    order, line = jnp.argsort(-lams), alike(open_line(lax.stop_gradient(start)), lams)
     _, solutions = lax.scan(step, line, lams[order])
     return jax.tree.map(lambda field: field[jnp.argsort(order)], solutions)
 

@@ -52,7 +52,6 @@ class Layout(NamedTuple):
         growth: If not 0, that pattern may grow beyond the pilot's, into more room for each unit.
         least_blocks: The least capacity for each column.
         mesh: The devices that share a working set's columns, or None.
-        vectorise: The folds are solved together under `vmap`.
     """
 
     width: int | None = None
@@ -61,4 +60,3 @@ class Layout(NamedTuple):
     growth: int = 0
     least_blocks: int = 1
     mesh: sharding.Mesh | None = None
-    vectorise: bool = False

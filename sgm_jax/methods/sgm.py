@@ -18,6 +18,7 @@ from sgm_jax.solver.implicit import fail_derivative, replaced
 from sgm_jax.solver.penalty import weigh
 from sgm_jax.solver.solution import Report, Solution, Status
 from sgm_jax.solver.spectrum import eigh, exceeds, top_eigenvalue_bound
+from sgm_jax.solver.trees import numpy_for
 
 # The paper's a.
 PAPER_RIDGE = 0.05
@@ -28,7 +29,8 @@ SAFE_SHARE = 0.5
 
 def noise_level(n: Array | float, p: Array | int) -> Array:
     """`sqrt(log p / n)`: the unit of the ridge, and about the size of a good lam0."""
-    return jnp.sqrt(jnp.log(jnp.asarray(p, jnp.result_type(n, 1.0))) / n)
+    xp = numpy_for(n)
+    return xp.sqrt(xp.log(xp.asarray(p, xp.result_type(n, 1.0))) / n)
 
 
 def standardise(cov: Array) -> tuple[Array, Array]:

@@ -25,10 +25,10 @@ from sgm_jax.solver.hessians import DenseSymmetric, GatheredSymmetric, symmetris
 from sgm_jax.solver.implicit import with_derivative
 from sgm_jax.solver.pattern import arrange
 from sgm_jax.solver.penalty import steepest, weigh
-from sgm_jax.solver.schedule import LANES, on_any_platform
+from sgm_jax.solver.schedule import LANES, on_any_platform, unfused
 from sgm_jax.solver.slots import descend_on_slots
 from sgm_jax.solver.solution import Report, Solution, Status, largest, worsen_status
-from sgm_jax.solver.symmetric_lasso import SymmetricLasso, hessian_on, minimise_symmetric
+from sgm_jax.solver.symmetric_lasso import SymmetricLasso, hessian_on, lasso_on, minimise_symmetric
 
 
 def dense_lasso(cov: Array, lam: Array, weights: Array) -> Lasso:
@@ -147,19 +147,23 @@ def sgm_problem(fold: Fold, weights: Weights, layout: Layout) -> Problem:
     if layout.capacity is None:
         return dtrace_problem(fold, weights, layout)
     assert isinstance(weights.pilot, Columns)
-    index, strength = mutual_strength(weights.pilot)
-    listed = Columns(index, inverse_power(strength, weights.offset, weights.power).at[:, 0].set(0))
-    lasso = SymmetricLasso(fold.train, listed, weights.offset**-weights.power, weights.factors)
+    listed, other_weight = mutual_strength(weights.pilot), weights.offset**-weights.power
     if layout.growth:
+        own = inverse_power(listed.value, weights.offset, weights.power).at[:, 0].set(0)
+        lasso = SymmetricLasso(
+            fold.train, listed._replace(value=own), other_weight, weights.factors
+        )
         return GrowingProblem(lasso, fold.held_out, layout.capacity)
-    if weights.factors is not None:
-        listed = Columns(index, weigh(listed.value, pick(weights.factors, index[:, :1], index)))
     pattern = arrange(listed, layout.capacity)
+    own = inverse_power(unfused(pattern.pack(listed.value, 1)), weights.offset, weights.power)
+    if weights.factors is not None:
+        own = weigh(own, pick(weights.factors, pattern.column, pattern.row))
+    own = jnp.where(pattern.diagonal, 0, jnp.where(pattern.filled, own, jnp.inf))
     return PilotPatternProblem(
-        lasso.restrict(jnp.ones((), strength.dtype), listed, pattern),
+        lasso_on(fold.train, pattern, own),
         hessian_on(fold.held_out, pattern),
         ColumnLassos(fold.train, weights.factors, regress=False),
-        lasso.other_weight,
+        other_weight,
     )
 
 
@@ -218,6 +222,8 @@ def solve_sgm(
     fixed = lax.stop_gradient((problem, lam, compact(x, x != 0, width), tol))
     columns, report = on_any_platform(minimise_symmetric)(*fixed, max_steps, capacity)
     pattern = arrange(columns, capacity)
-    lasso = problem.restrict(lam, Columns(columns.index, take(weights, columns.index)), pattern)
+    lasso = lasso_on(
+        problem.cov, pattern, weigh(lam, pattern.pack(take(weights, columns.index), jnp.inf))
+    )
     x = with_derivative(lasso, pattern.pack(arguments.finite(columns.value), 0), report.solved)
     return arguments.solution(densify(pattern.unpack(lasso.hessian.symmetrise(x))), report, valid)

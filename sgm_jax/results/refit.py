@@ -50,7 +50,7 @@ def _solve(correlation: Floats, weights: Floats, steps: int) -> tuple[Floats, bo
     cov, forbidden = np.eye(size), np.where(np.eye(size), 0, np.inf)
     cov[:p, :p], forbidden[:p, :p] = correlation, weights
     device = jax.local_devices()[0]
-    solution = programs.run(_on_graph, (steps,), (cov, forbidden), device)
+    solution = programs.find(_on_graph, (steps,), (cov, forbidden), device)(cov, forbidden)
     return np.asarray(solution.precision)[:p, :p], bool(solution.converged)
 
 

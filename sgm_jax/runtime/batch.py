@@ -51,7 +51,7 @@ class Batcher[R: Any]:
         finished = host.as_completed(solve, parts, threads)
         with (
             progress_bar(self.label, sum(map(len, parts)), self.compute.progress) as advance,
-            host.blas_on_one_core() if threads > 1 else nullcontext(),
+            host.blas_on_one_core() if threads * self.plan.fold_threads > 1 else nullcontext(),
         ):
             for part, records in ((p, solve(p)) for p in parts) if self.in_caller else finished:
                 yield part, records

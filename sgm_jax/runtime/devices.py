@@ -16,11 +16,15 @@ from numpy.typing import NDArray
 
 from sgm_jax.runtime import host, programs
 from sgm_jax.runtime.plan import Plan
+from sgm_jax.runtime.runners import as_kernel
 from sgm_jax.solver.batching import REMAINDER
 from sgm_jax.solver.schedule import scheduled
 
+# In float32, a sum of more rows than this that is added up in order loses its fifth digit.
+LONGEST_PLAIN_SUM = 2**14
 
-def _in_type(plan: Plan, array: Any) -> Any:
+
+def in_type(plan: Plan, array: Any) -> Any:
     if isinstance(array, Array):
         return array
     array = np.asarray(array)
@@ -31,7 +35,7 @@ def place(plan: Plan, tree: Any, shared: bool = False) -> Any:
     """Send arrays to the devices. Unless `shared`, their first axis counts a chunk's replicates."""
 
     def send(array: Any) -> Any:
-        array = _in_type(plan, array)
+        array = in_type(plan, array)
         if isinstance(array, Array):
             return array
         if plan.mesh is None:
@@ -119,8 +123,12 @@ def _compiler_options(plan: Plan) -> tuple[tuple[str, Any], ...]:
     options["xla_cpu_parallel_codegen_split_count"] = min(2 * host.cores(), 32)
     # It compiles a small loop as one function, in which products are not vectorised.
     passes = ["small-while-loop-hoisting"]
-    if plan.threads > 1 or plan.small:
-        # Sharing out an operation would only add waiting: it is small, or every core has a chunk.
+    if plan.rows <= LONGEST_PLAIN_SUM:
+        # It takes a sum out of the loop that makes its terms, to add them up in a tree.
+        passes.append("tree_reduction_rewriter")
+        options["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
+    if plan.threads > 1 or plan.fold_threads == host.cores() or plan.small:
+        # Sharing out an operation would only add waiting: it is small, or every core has work.
         options["xla_cpu_multi_thread_eigen"] = False
         passes.append("cpu-parallel-task-assigner")
     options["xla_disable_hlo_passes"] = ",".join(passes)
@@ -176,17 +184,23 @@ class Chunk:
     def only(self, mask: NDArray[np.bool_]) -> "Chunk":
         return replace(self, active=self.active & mask)
 
+    def program(
+        self, function: Callable[..., Any], static: tuple[Hashable, ...], like: tuple[Any, ...]
+    ) -> Callable[..., Any]:
+        """`function`, after its static arguments, compiled for arguments of these shapes."""
+        host.stop_if_abandoned()
+        device = self.plan.device if self.plan.mesh is None else None
+        options = _compiler_options(self.plan)
+        return programs.find(function, static, like, device, options, self.rehearsing, self.lasting)
+
     def launch(self, kernel: Callable[..., Any], static: Hashable, *each: Any) -> Any:
         """`kernel(static, shared, *arguments)` for each active replicate."""
-        host.stop_if_abandoned()
-        plan = self.plan
-        how = kernel, static, plan.replicate_mesh, _together(plan, self.active)
-        arguments = self.shared, *place(plan, (self.active, each))
-        device = plan.device if plan.mesh is None else None
-        options = _compiler_options(plan)
-        return programs.run(
-            over_replicates, how, arguments, device, options, self.rehearsing, self.lasting
-        )
+        how = kernel, static, self.plan.replicate_mesh, _together(self.plan, self.active)
+        arguments = self.shared, *place(self.plan, (self.active, each))
+        return self.program(over_replicates, how, arguments)(*arguments)
+
+    def stage(self, stage: Callable[..., Any], static: Hashable, *arguments: Any) -> Any:
+        return self(as_kernel(stage), (static, self.plan.vectorise), *arguments)
 
     def __call__(self, kernel: Callable[..., Any], static: Hashable, *arguments: Any) -> Any:
         """`launch`, and bring the small results to the host."""

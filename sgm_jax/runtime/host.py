@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import cache
-from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -90,8 +89,6 @@ def stop_if_abandoned() -> None:
 
 @cache
 def _linear_algebra() -> ThreadpoolController:
-    # JAX takes LAPACK from SciPy, which must be loaded to be found.
-    import_module("scipy.linalg")
     return ThreadpoolController()
 
 

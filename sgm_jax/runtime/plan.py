@@ -13,7 +13,7 @@ from jax.sharding import Mesh
 
 from sgm_jax.checks import require_count, require_one_of, require_size
 from sgm_jax.runtime import host, sizes
-from sgm_jax.solver.schedule import CPU, LANES, Schedule, for_platform
+from sgm_jax.solver.schedule import CPU, CPU_ONCE, LANES, Schedule, for_platform
 
 # Above this p, a wide table is solved from its rows.
 FORM_UP_TO = 2500
@@ -27,6 +27,8 @@ WIDEST = 1024
 MOST_RETRIES = 3
 # Up to this p, one solve is too small to keep a core busy, and a replicate's folds go together.
 VECTORISE_UP_TO = 24
+# From this p on, a fold takes longer to solve than to hand to another thread.
+THREADS_FROM = 48
 # A tolerance below this is out of float32's reach.
 FLOAT32_TOL = 1e-5
 # If a job needs several chunks on an accelerator, one is prepared while the other is solved.
@@ -87,6 +89,7 @@ class Shape(NamedTuple):
         method: What is solved: a record of `methods/catalog.py`.
         needs_matrix: What in the job needs a p x p array, if anything does.
         pads: Whether columns of padding leave its results as they are.
+        uniform: A replicate is to be computed in the same way, however many others there are.
     """
 
     replicates: int
@@ -98,6 +101,7 @@ class Shape(NamedTuple):
     method: Any
     needs_matrix: str | None
     pads: bool
+    uniform: bool = False
 
 
 @dataclass(frozen=True)
@@ -115,6 +119,8 @@ class Plan:
         mesh: The devices, if there are several.
         share_columns: The devices share each replicate's columns, not the replicates.
         small: Its products take less time than it would to share them among cores.
+        stepwise: The host steers each replicate's search, which saves most of the compiling.
+        fold_threads: How many of that replicate's folds are solved at once.
         threads: How many chunks run at once.
         size: The replicates of a chunk, padding included.
     """
@@ -132,6 +138,8 @@ class Plan:
     mesh: Mesh | None
     share_columns: bool
     small: bool
+    stepwise: bool
+    fold_threads: int
     retries: int = 0
     threads: int = 1
     size: int = 1
@@ -186,7 +194,7 @@ def bytes_needed(shape: Shape, plan: Plan) -> tuple[float, float]:
     # Two covariances and a pilot for each fold, the rows, and the results.
     held = folds * (2 * covariance + iterate) + 2 * p * plan.rows + 2 * iterate + covariance
     # The ridged covariances, the search's states and weights, and the solvers' temporaries.
-    solving = (folds if plan.vectorise else 1) * method.temporaries * iterate
+    solving = (folds if plan.vectorise else plan.fold_threads) * method.temporaries * iterate
     working = folds * (2 * covariance + 5 * iterate) + solving
     if plan.width is not None:
         # A tile's blocks and their positions, or those of every fold's pattern.
@@ -216,8 +224,9 @@ def make_plan(shape: Shape, compute: Compute) -> Plan:
         raise ValueError(f"devices must be of one platform, not {' and '.join(sorted(platforms))}")
     schedule = for_platform(devices[0].platform)
     solver, method = _solver(shape, compute, schedule), shape.method
-    few = shape.replicates <= FEW_REPLICATES and shape.pads and shape.p <= FORM_UP_TO
-    p = sizes.columns(shape.p) if few else shape.p
+    few = shape.replicates <= FEW_REPLICATES and not shape.uniform
+    coarse = few and shape.pads and shape.p <= FORM_UP_TO
+    p = sizes.columns(shape.p) if coarse else shape.p
     # Whole vectors are faster, and a column that needs the few slots beyond them is solved again.
     slots = p if p <= 4 * LANES else p - p % LANES
     width: int | None = min(NARROW if shape.n <= NARROW else WIDE, slots)
@@ -232,23 +241,27 @@ def make_plan(shape: Shape, compute: Compute) -> Plan:
     )
     # A CPU must not batch a factorisation: see `factorising`.
     tiny = p <= VECTORISE_UP_TO and method.quadratic
+    stepwise = few and schedule == CPU and not several
+    spare_cores = min(host.cores() // shape.replicates, shape.folds) if p >= THREADS_FROM else 1
     plan = Plan(
-        schedule=schedule,
+        schedule=CPU_ONCE if stepwise else schedule,
         p=p,
-        rows=shape.rows and sizes.rows(shape.rows, p, coarse=few and solver != "data"),
-        coarse=few,
+        rows=shape.rows and sizes.rows(shape.rows, p, coarse=coarse and solver != "data"),
+        coarse=coarse,
         materialise=solver != "data",
         width=width,
         working_sets=solver != "dense",
         dtype=compute.dtype or ("float64" if shape.tol < FLOAT32_TOL else "float32"),
-        vectorise=solver == "dense" and (not schedule.sequential or tiny),
+        vectorise=solver == "dense" and (not schedule.sequential or (tiny and not stepwise)),
         device=next(device for device in devices if device.process_index == jax.process_index()),
         mesh=Mesh(np.array(devices), ("device",)) if several else None,
         share_columns=share_columns and several,
         small=p <= schedule.dense_up_to,
+        stepwise=stepwise,
+        fold_threads=max(spare_cores, 1) if stepwise else 1,
     )
     if few and bytes_needed(shape, plan)[1] > _capacity(compute, plan.device):
-        return make_plan(shape._replace(pads=False), compute)
+        return make_plan(shape._replace(uniform=True), compute)
     return resize(plan, shape, compute)
 
 
@@ -275,7 +288,9 @@ def resize(plan: Plan, shape: Shape, compute: Compute) -> Plan:
     elif plan.mesh is None and plan.device.platform != "cpu" and shape.replicates * peak > capacity:
         threads = int(min(CHUNKS_ON_ACCELERATOR, capacity / peak))
     each = shape.replicates / threads / shards
-    if plan.schedule.sequential:
+    if plan.stepwise:
+        size, most = 1, 1.0
+    elif plan.schedule.sequential:
         size, most = sizes.round_up(each), min(CPU_CHUNK_BYTES, capacity / threads - peak) / held
     else:
         # Under `vmap` padding is solved too, so there is less of it.

@@ -12,11 +12,11 @@ import platform
 import re
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache, lru_cache, partial
 from pathlib import Path
-from threading import RLock, Thread, get_ident
+from threading import RLock, get_ident
 from typing import Any
 
 import jax
@@ -25,7 +25,7 @@ import numpy as np
 from jax.experimental import serialize_executable
 from jax.stages import Compiled
 
-from sgm_jax.runtime import store
+from sgm_jax.runtime import host, store
 from sgm_jax.solver.schedule import scheduled
 
 # A program holds about 10 MB and some hundred memory maps, of which Linux allows 65,530.
@@ -44,6 +44,8 @@ SOURCE = _fingerprint()
 # For each key, the program and the shapes of its results.
 _programs: OrderedDict[Hashable, tuple[Future[Compiled], Any]] = OrderedDict()
 _lock = RLock()
+# With a thread for each program, the longest would get only a share of a core, and finish alone.
+_compilers = ThreadPoolExecutor(host.cores())
 
 
 def compiling() -> bool:
@@ -128,7 +130,7 @@ def _compile(
         program.set_exception(error)
 
 
-def run(
+def find(
     function: Callable[..., Any],
     static: tuple[Hashable, ...],
     arguments: tuple[Any, ...],
@@ -136,12 +138,12 @@ def run(
     options: tuple[tuple[str, Any], ...] = (),
     rehearse: bool = False,
     lasting: bool = True,
-) -> Any:
-    """`function(*static, *arguments)`, compiled with XLA's `options`.
+) -> Callable[..., Any]:
+    """`function` after its static arguments, compiled for these others with XLA's `options`.
 
     Args:
         device: Where it runs. None is for several devices, whose programs are not kept on disk.
-        rehearse: Only start to compile it, and return ones in the shapes of its results.
+        rehearse: Only start to compile it, and let it return ones in the shapes of its results.
         lasting: It may be kept on disk.
     """
     leaves, structure = jax.tree.flatten(arguments)
@@ -160,16 +162,17 @@ def run(
             else:
                 with jax.default_device(device):
                     lowered = jax.jit(partial(function, *static)).lower(*arguments)
-                Thread(target=_compile, args=(lowered, options, name, program)).start()
+                _compilers.submit(_compile, lowered, options, name, program)
                 _programs[key] = program, lowered.out_info
         _programs.move_to_end(key)
         program, results = _programs[key]
         while len(_programs) > MOST_IN_MEMORY:
             _programs.popitem(last=False)
     if rehearse:
-        return jax.tree.map(lambda out: np.broadcast_to(np.ones((), out.dtype), out.shape), results)
+        ones = jax.tree.map(lambda out: np.broadcast_to(np.ones((), out.dtype), out.shape), results)
+        return lambda *_: ones
     if program.exception() is not None:
         # A compiler that ran out of memory may succeed later.
         with _lock:
             _programs.pop(key, None)
-    return program.result()(*arguments)
+    return program.result()

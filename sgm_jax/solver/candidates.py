@@ -15,6 +15,11 @@ def _as_bits(values: Array) -> Array:
     return values.view(f"int{8 * values.dtype.itemsize}")
 
 
+def row_maxima(sizes: Array) -> Array:
+    """Of floats that are not negative. As whole numbers they are compared several times faster."""
+    return jnp.max(_as_bits(sizes), axis=1).view(sizes.dtype)
+
+
 def strongest(score: Array, column: Array) -> tuple[Array, Array]:
     """Deal each row's KKT scores into buckets, and name each bucket's largest, in one pass.
 
@@ -37,7 +42,6 @@ def strongest(score: Array, column: Array) -> tuple[Array, Array]:
     # Comparing all pairs vectorises, and a sort does not. XLA fuses sums of up to 32 terms.
     distinct = keys & -BUCKETS | bucket
     ahead = (half[:, :, None] > distinct[:, None, :] for half in jnp.split(distinct, 2, axis=1))
-    rank = jnp.add(*(jnp.sum(half, axis=1, dtype=column.dtype) for half in ahead))
-    return put(position, unfused(rank), position), jnp.where(found, keys | last, 0).view(
-        score.dtype
-    )
+    rank = unfused(jnp.add(*(jnp.sum(half, axis=1, dtype=column.dtype) for half in ahead)))
+    rounded_up = jnp.where(found, keys | last, 0).view(score.dtype)
+    return put(position, rank, position), rounded_up

@@ -6,11 +6,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from sgm_jax.solver.columns import Columns, pick, put, take
+from sgm_jax.solver.columns import Columns, over_slots, pick, put, take
 from sgm_jax.solver.covariance import Covariance
 from sgm_jax.solver.fista import Lasso
 from sgm_jax.solver.hessians import Columnwise
-from sgm_jax.solver.penalty import steepest, weigh
+from sgm_jax.solver.penalty import steepest, violation, weigh
+from sgm_jax.solver.solution import largest
 from sgm_jax.solver.tiles import map_tiles, product_size
 
 
@@ -42,12 +43,30 @@ class ColumnLassos:
         linear = blocks[:, 0] if self.regress else columns.unit
         return Lasso(Columnwise.of(blocks), linear, self.penalty(columns, lam))
 
-    def full_gradient(self, columns: Columns) -> tuple[Array, Array]:
-        """The gradient in the slots, and its size at every other entry."""
-        shifted = columns.value - columns.unit if self.regress else columns.value
-        product = self.cov.times(Columns(columns.index, shifted))
-        gradient = take(product, columns.index) - (0 if self.regress else columns.unit)
-        return gradient, jnp.abs(put(product, columns.index, jnp.zeros_like(gradient)))
+    def violations(self, columns: Columns, lam: Array) -> tuple[Array, Array]:
+        """Each column's largest violation on its support, and the gradient's size elsewhere."""
+        column, p = columns.column[:, None], len(self.cov.variances)
+        if self.regress:
+            columns = columns._replace(value=columns.value - columns.unit)
+        gradient = self.cov.times(columns)
+        if not self.regress:
+            gradient -= (jnp.arange(p, dtype=column.dtype) == column).astype(gradient.dtype)
+
+        def look(so_far: tuple[Array, Array], some: Columns, _: Array) -> tuple[Array, Array]:
+            worst, rest = so_far
+            weights = (
+                jnp.ones_like(lam)
+                if self.weights is None
+                else pick(self.weights, column, some.index)
+            )
+            own = take(rest, some.index)
+            gaps = violation(some.value, own, weigh(lam, weights))
+            counted = (some.value != 0) & ((some.index != column) | (not self.regress))
+            worst = jnp.maximum(worst, largest(jnp.where(counted, gaps, 0), axis=1))
+            return worst, put(rest, some.index, jnp.where(some.value != 0, -own, 0), add=True)
+
+        worst, rest = over_slots(look, (jnp.zeros_like(gradient[:, 0]), gradient), columns)
+        return worst, jnp.abs(rest)
 
     def weights_of(self, columns: Columns) -> Array:
         if self.weights is None:
@@ -55,12 +74,11 @@ class ColumnLassos:
         return pick(self.weights, columns.column)
 
     def largest_kkt_score(self, columns: Columns, free: float = 0.0) -> Array:
-        """The `steepest` of all entries outside the slots."""
+        """The `steepest` of all entries outside the support."""
 
         def of_tile(tile: Columns) -> Array:
-            return jnp.full(
-                len(tile.index), steepest(self.full_gradient(tile)[1], self.weights_of(tile), free)
-            )
+            slope = self.violations(tile, jnp.zeros((), tile.value.dtype))[1]
+            return jnp.full(len(tile.index), steepest(slope, self.weights_of(tile), free))
 
         return jnp.max(
             map_tiles(of_tile, columns, product_size(len(self.cov.variances), len(columns.index)))

@@ -5,8 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from sgm_jax.solver import loops
-from sgm_jax.solver.columns import Columns, Matrix, pick, put, spread, take
+from sgm_jax.solver.columns import Columns, Matrix, over_slots, pick, put, spread, take
 from sgm_jax.solver.products import einsum, matmul
 from sgm_jax.solver.schedule import current, unfused
 from sgm_jax.solver.tiles import map_tiles, product_size, tile_size
@@ -19,22 +18,14 @@ def combine(table: Array, columns: Columns) -> Array:
     """`spread(columns) @ table`, which on a CPU reads only the rows of `table` that it needs."""
     if not current().gathers:
         return matmul(spread(columns, len(table)), table)
-    width = columns.index.shape[1]
-    occupied = jnp.max(jnp.where(columns.value != 0, jnp.arange(1, width + 1), 0))
-    spare = ((0, 0), (0, -width % SLOTS_PER_PASS))
-    indices, values = (jnp.pad(part, spare) for part in columns)
 
-    def add_rows(step: Array, total: Array) -> Array:
-        index, value = (
-            lax.dynamic_slice_in_dim(part, step * SLOTS_PER_PASS, SLOTS_PER_PASS, axis=1)
-            for part in (indices, values)
-        )
-        for slot in range(SLOTS_PER_PASS):
-            total += value[:, slot, None] * pick(table, index[:, slot])
+    def add_rows(total: Array, some: Columns, _: Array) -> Array:
+        for slot in range(some.index.shape[1]):
+            total += some.value[:, slot, None] * pick(table, some.index[:, slot])
         return total
 
-    zero = jnp.zeros((len(indices), table.shape[1]), table.dtype)
-    return loops.fori_loop(-(-occupied // SLOTS_PER_PASS), add_rows, zero)
+    zero = jnp.zeros((len(columns.index), table.shape[1]), table.dtype)
+    return over_slots(add_rows, zero, columns, SLOTS_PER_PASS)
 
 
 class DenseCovariance(NamedTuple):
@@ -72,9 +63,18 @@ class DenseCovariance(NamedTuple):
 
     def quadratic(self, matrix: Matrix) -> Array:
         """`x @ cov @ x` for each column x."""
-        if isinstance(matrix, Columns):
-            return einsum("jk,jk->j", matrix.value, self.within(matrix))
-        return einsum("ji,ji->j", matrix, matmul(matrix, self.matrix))
+        if not isinstance(matrix, Columns):
+            return einsum("ji,ji->j", matrix, matmul(matrix, self.matrix))
+
+        def of_tile(tile: Columns) -> Array:
+            product = self.times(tile)
+
+            def add(total: Array, some: Columns, _: Array) -> Array:
+                return total + einsum("jk,jk->j", some.value, take(product, some.index))
+
+            return over_slots(add, jnp.zeros_like(product[:, 0]), tile)
+
+        return map_tiles(of_tile, matrix, product_size(len(self.matrix), len(matrix.index)))
 
 
 class DataCovariance(NamedTuple):

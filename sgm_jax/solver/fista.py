@@ -182,7 +182,7 @@ def descend(
 
 def rounding_floor(terms: Array) -> Array:
     """The residual below which a gradient that sums these terms cannot be trusted."""
-    return ROUNDING_ULPS * float(jnp.finfo(terms.dtype).eps) * largest(jnp.abs(terms))
+    return ROUNDING_ULPS * float(jnp.finfo(terms.dtype).eps) * largest(abs(terms))
 
 
 def set_status_near_floor(residual: Array, floor: Array, tol: Array, steps: Array) -> Report:

@@ -118,7 +118,7 @@ class GatheredSymmetric(NamedTuple):
         return pick(matrix, self.pattern.row, self.pattern.column)
 
     def unpack(self, x: Array) -> Array:
-        zeros = jnp.zeros((len(self.pattern.slots.index),) * 2, x.dtype)
+        zeros = jnp.zeros((len(self.pattern.slots),) * 2, x.dtype)
         return zeros.at[self.pattern.row, self.pattern.column].add(x)
 
 

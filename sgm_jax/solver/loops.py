@@ -5,9 +5,11 @@ starts at 0 does not. These loops make all of the state vary as any part of it d
 """
 
 from collections.abc import Callable
+from itertools import accumulate
 from typing import Any
 
 import jax
+import numpy as np
 from jax import lax
 
 
@@ -30,6 +32,13 @@ def alike[Tree](tree: Tree, *others: Any) -> Tree:
 
 def while_loop(goes_on: Callable[[Any], Any], body: Callable[[Any], Any], start: Any) -> Any:
     return lax.while_loop(goes_on, lambda state: alike(body(state), state), alike(start))
+
+
+def orbit(function: Callable[[Any], Any], first: Any, length: int) -> Any:
+    """`first`, `function(first)` and so on, as a vector of JAX or of NumPy like `first`."""
+    if isinstance(first, jax.Array):
+        return lax.scan(lambda value, _: (function(value), value), first, length=length)[1]
+    return np.array(list(accumulate(range(1, length), lambda x, _: function(x), initial=first)))
 
 
 def fori_loop(

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from sgm_jax.solver.columns import Columns, mirrored, pick
+from sgm_jax.solver.columns import Columns, over_slots, pick, running_count, transposed
 from sgm_jax.solver.covariance import Covariance
 from sgm_jax.solver.products import block_products, matmul
 from sgm_jax.solver.schedule import LANES
@@ -21,32 +21,38 @@ class Pattern(NamedTuple):
     """Where each entry is kept.
 
     Attributes:
-        slots: The entries, and as their values their positions in the packed vector.
-        origin: The slot of each position, counted through all columns. A spare one's is -1.
-        row: The row of each position.
+        slots: (p, width) The rows of the entries, as `Columns` lists them.
+        origin: The slot of each position, counted through all columns. A spare one's is beyond.
+        row, column: Those of each position.
         mirror: The position of each position's mirror image.
         target, source: (blocks,) The segments that each block writes and reads.
     """
 
-    slots: Columns
+    slots: Array
     origin: Array
     row: Array
+    column: Array
     mirror: Array
     target: Array
     source: Array
-
-    @property
-    def column(self) -> Array:
-        """The column of each position."""
-        return pick(self.row, self.mirror)
 
     def pack(self, values: Array, fill: float) -> Array:
         """Move values from the slots to the packed vector."""
         return _pack(self.origin, values, fill)
 
     def unpack(self, packed: Array) -> Columns:
-        values = pick(packed, self.slots.value)
-        return Columns(self.slots.index, jnp.where(self.slots.used, values, 0))
+        values = jnp.zeros(self.slots.size, packed.dtype).at[self.origin].add(packed, mode="drop")
+        return Columns(self.slots, values.reshape(self.slots.shape))
+
+    @property
+    def filled(self) -> Array:
+        """Whether each position holds an entry."""
+        return self.origin < self.slots.size
+
+    @property
+    def diagonal(self) -> Array:
+        """Whether each position is on the diagonal."""
+        return (self.row == self.column) & self.filled
 
     def blocks(self, cov: Covariance) -> Array:
         rows = self.row.reshape(-1, LANES)
@@ -61,13 +67,13 @@ class Pattern(NamedTuple):
         return sums.ravel()
 
     def column_sums(self, packed: Array) -> Array:
-        column = pick(self.row, self.mirror[::LANES])
         sums = matmul(packed.reshape(-1, LANES), jnp.ones(LANES, packed.dtype))
-        return jax.ops.segment_sum(sums, column, len(self.slots.index))
+        return jax.ops.segment_sum(sums, self.column[::LANES], len(self.slots))
 
 
-def _pack(origin: Array, values: Array, fill: Array | float) -> Array:
-    return jnp.where(origin < 0, fill, pick(values.ravel(), jnp.maximum(origin, 0)))
+def _pack(origin: Array, values: Array, fill: float) -> Array:
+    found = pick(values.ravel(), jnp.minimum(origin, values.size - 1))
+    return jnp.where(origin < values.size, found, fill)
 
 
 def segments_needed(used: Array) -> Array:
@@ -81,20 +87,26 @@ def blocks_needed(used: Array) -> Array:
 def arrange(columns: Columns, capacity: int) -> Pattern:
     """Pack a symmetric set of used slots that needs at most `capacity` blocks."""
     used = columns.used
-    p = len(used)
-    count = segments_needed(used)
+    (p, width), count = used.shape, segments_needed(used)
     first = jnp.cumsum(count) - count
-    rank = jnp.cumsum(used, axis=1, dtype=jnp.int32) - 1
-    slots = Columns(columns.index, first[:, None] * LANES + rank).only(used)
-
     # By Cauchy-Schwarz, the blocks bound the segments.
     segments = math.isqrt(p * capacity)
     own = jnp.arange(segments * LANES, dtype=jnp.int32)
-    position = jnp.where(used, slots.value, own.size).ravel()
-    origin = (
-        jnp.full_like(own, -1).at[position].set(jnp.arange(used.size, dtype=jnp.int32), mode="drop")
-    )
-    row, mirror = _pack(origin, slots.index, 0), _pack(origin, mirrored(slots), own)
+    slots = jnp.arange(used.size, dtype=jnp.int32).reshape(p, width)
+
+    def enter(so_far: tuple[Array, Array], some: Columns, _: Array) -> tuple[Array, Array]:
+        """The values count the slots from 1, and are 0 in the unused ones."""
+        (origin, free), taken = so_far, some.value > 0
+        ranks = running_count(taken)
+        position = jnp.where(taken, free[:, None] + ranks - 1, own.size).ravel()
+        return origin.at[position].set(some.value.ravel() - 1, mode="drop"), free + ranks[:, -1]
+
+    numbered = Columns(columns.index, jnp.where(used, slots + 1, 0))
+    origin, _ = over_slots(enter, (jnp.full_like(own, used.size), first * LANES), numbered)
+    filled = origin < used.size
+    row, owner = _pack(origin, columns.index, 0), jnp.where(filled, origin // width, 0)
+    listed = Columns(row.reshape(-1, LANES), jnp.where(filled, own, 0).reshape(-1, LANES))
+    mirror = jnp.where(filled, transposed(listed, owner[::LANES], p).ravel(), own)
 
     column = jnp.repeat(columns.column, count**2, total_repeat_length=capacity)
     within = jnp.arange(capacity, dtype=jnp.int32) - (jnp.cumsum(count**2) - count**2)[column]
@@ -102,4 +114,4 @@ def arrange(columns: Columns, capacity: int) -> Pattern:
     # Spare blocks write past the last segment, where their sums are dropped.
     target = jnp.where(target < count[column], first[column] + target, segments)
     source = jnp.minimum(first[column] + source, segments - 1)
-    return Pattern(slots, origin, row, mirror, target, source)
+    return Pattern(columns.index, origin, row, owner, mirror, target, source)

@@ -26,6 +26,7 @@ class Schedule(NamedTuple):
         saturation: A batch with more entries than this is cut down as its members finish.
         sheds_above: Beyond this p, the last of a dense pilot's columns go on without the others.
         tile_entries, tile_columns: The most entries and columns to work on at once.
+        widening: About the ratio between the widths of a working set's tiles.
         dense_up_to: The largest p at which dense products are faster than working sets.
         pattern_above: Beyond this p, the second stage keeps to the pilot's pattern.
     """
@@ -40,6 +41,7 @@ class Schedule(NamedTuple):
     sheds_above: int
     tile_entries: int
     tile_columns: int
+    widening: int
     dense_up_to: int
     pattern_above: int
 
@@ -56,9 +58,12 @@ CPU = Schedule(
     sheds_above=80,
     tile_entries=2**17,
     tile_columns=64,
+    widening=2,
     dense_up_to=160,
     pattern_above=64,
 )
+# For a program that runs only a few times, each loop less is worth more than its speed.
+CPU_ONCE = CPU._replace(sheds_above=160, widening=4)
 # Not measured: `bench.ledger` chose these, and `bench.gpu` times each both ways. A tile fills the
 # device, and each test of a condition waits for the host.
 ACCELERATOR = Schedule(
@@ -72,6 +77,7 @@ ACCELERATOR = Schedule(
     sheds_above=160,
     tile_entries=2**25,
     tile_columns=2**25,
+    widening=2,
     dense_up_to=1500,
     pattern_above=160,
 )
@@ -113,12 +119,12 @@ def on_any_platform[**Arguments, Result](
 
 
 def unfused(values: Array) -> Array:
-    """The same integers, which must not be negative, written out before they are used.
+    """The same values, which must not be negative, written out before they are used.
 
-    XLA's CPU backend fuses the making of an index into each gather and scatter that reads it, and
-    then vectorises neither.
+    XLA's CPU backend fuses the making of an operand into each gather and scatter that reads it,
+    and then vectorises neither. It drops `lax.optimization_barrier` before it fuses.
     """
-    if scheduled.value != CPU:
+    if scheduled.value is None or not scheduled.value.gathers:
         return values
     # A loop whose condition is never true.
     return lax.while_loop(lambda values: values.ravel()[0] < 0, jnp.abs, values)

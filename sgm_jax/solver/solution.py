@@ -6,6 +6,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, export
 
+from sgm_jax.solver.trees import numpy_for
+
 
 class Status(IntEnum):
     """How a solve ended. Larger is worse, so the status of several solves is their maximum."""
@@ -76,7 +78,8 @@ def as_solution(precision: Array, report: Report) -> Solution:
 
 def largest(values: Array, axis: int | None = None) -> Array:
     """The maximum, with NaN counted as infinite: on a CPU `jnp.max` can drop a NaN."""
-    return jnp.max(jnp.where(jnp.isnan(values), jnp.inf, values), axis)
+    xp = numpy_for(values)
+    return xp.max(xp.where(xp.isnan(values), xp.inf, values), axis)
 
 
 def set_status(residual: Array, tol: Array, steps: Array) -> Report:
@@ -88,5 +91,6 @@ def set_status(residual: Array, tol: Array, steps: Array) -> Report:
 
 def worsen_status(report: Report, condition: Array, status: Status) -> Report:
     """Worsen the report's status to `status` where `condition` holds."""
-    worse = jnp.maximum(report.status, status.value)
-    return report._replace(status=jnp.where(condition, worse, report.status))
+    xp = numpy_for(report.status)
+    worse = xp.maximum(report.status, status.value)
+    return report._replace(status=xp.where(condition, worse, report.status))

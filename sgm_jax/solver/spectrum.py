@@ -125,7 +125,8 @@ def rounding_of_eigenvalues(matrix: Array) -> Array:
 def exceeds(matrix: Array, floor: Array | float) -> Array:
     """Whether every eigenvalue is above `floor`."""
     shifted = matrix - floor * jnp.eye(len(matrix), dtype=matrix.dtype)
-    factor = factorising(partial(lax.linalg.cholesky, symmetrize_input=False))(shifted)
+    # LAPACK reads by columns: given the transpose, XLA has nothing to rearrange.
+    factor = factorising(partial(lax.linalg.cholesky, symmetrize_input=False))(shifted.T)
     return jnp.all(jnp.diagonal(factor) > 0)
 
 

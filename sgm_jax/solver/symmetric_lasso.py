@@ -73,10 +73,10 @@ class SymmetricLasso(NamedTuple):
 
         return jnp.max(map_tiles(of_tile, x, self.tile_size()))
 
-    def restrict(self, lam: Array, weights: Columns, pattern: Pattern) -> Lasso:
-        """The problem with every entry outside the pattern held at zero."""
-        penalty = weigh(lam, pattern.pack(weights.value, jnp.inf))
-        return Lasso(hessian_on(self.cov, pattern), pattern.pack(weights.unit, 0), penalty)
+
+def lasso_on(cov: Covariance, pattern: Pattern, penalty: Array) -> Lasso:
+    """(2.1) with every entry outside the pattern held at zero. `penalty` is packed."""
+    return Lasso(hessian_on(cov, pattern), pattern.diagonal.astype(penalty.dtype), penalty)
 
 
 def _mutual(index: Array) -> Array:
@@ -127,7 +127,7 @@ def minimise_symmetric(
     def round_(carry: tuple[Columns, Columns, Report]) -> tuple[Columns, Columns, Report]:
         x, weights, report = carry
         pattern = arrange(x, capacity)
-        lasso = problem.restrict(lam, weights, pattern)
+        lasso = lasso_on(problem.cov, pattern, weigh(lam, pattern.pack(weights.value, jnp.inf)))
         # It aims below the tolerance, so that the check's own rounding asks for no further round.
         packed, inner = minimise(lasso, pattern.pack(x.value, 0), tol / 2, max_steps - report.steps)
         x, weights, report = check(

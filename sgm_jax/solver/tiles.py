@@ -28,29 +28,34 @@ def product_size(p: int, columns: int) -> int:
     return min(columns, max(tile_size(p, columns), CPU.tile_columns))
 
 
-def size_buckets(narrowest: int, widest: int) -> list[int]:
-    """Widths that about double up to `widest`. Each is compiled, so there are few."""
-    half = LANES * -(-widest // (2 * LANES))
-    return [*size_buckets(narrowest, half), widest] if narrowest <= half < widest else [widest]
+def size_buckets(narrowest: int, widest: int, ratio: int = 2) -> list[int]:
+    """Widths that grow by about this ratio up to `widest`. Each is compiled, so there are few."""
+    less = LANES * -(-widest // (ratio * LANES))
+    return (
+        [*size_buckets(narrowest, less, ratio), widest] if narrowest <= less < widest else [widest]
+    )
 
 
-def update_tiles[Rows](
-    update: Callable[[Rows], Rows], rows: Rows, queue: Array, first: Array, last: Array, size: int
-) -> Rows:
-    """Replace the rows `queue[first:last]` of every array by their `update`.
+def over_tiles[State](
+    update: Callable[[Array, State], State],
+    state: State,
+    queue: Array,
+    first: Array,
+    last: Array,
+    size: int,
+) -> State:
+    """Apply `update(rows, state)` for the rows `queue[first:last]`, `size` at a time.
 
     The number of tiles is dynamic, so rows outside the range cost nothing. The last tile is
     filled with copies of its last row.
     """
 
-    def step(tile: Array, rows: Rows) -> Rows:
-        chosen = pick(queue, jnp.minimum(first + tile * size + jnp.arange(size), last - 1))
-        updated = update(jax.tree.map(lambda part: pick(part, chosen), rows))
-        return jax.tree.map(
-            lambda part, new: part.at[chosen].set(new, mode="promise_in_bounds"), rows, updated
-        )
+    def step(tile: Array, state: State) -> State:
+        places = jnp.minimum(first + tile * size + jnp.arange(size), last - 1)
+        return update(pick(queue, places), state)
 
-    return loops.fori_loop((last - first + size - 1) // size, step, rows)
+    result: State = loops.fori_loop((last - first + size - 1) // size, step, state)
+    return result
 
 
 def map_tiles[Rows](function: Callable[[Rows], Any], rows: Rows, size: int) -> Any:

@@ -10,7 +10,7 @@ from jax import Array
 
 def numpy_for(array: Any) -> Any:
     """`jax.numpy` for a JAX array and otherwise NumPy, for code that runs in either."""
-    return jnp if isinstance(array, Array) else np
+    return np if isinstance(array, np.ndarray | np.generic | float | int) else jnp
 
 
 def last_of[Tree](stacked: Tree) -> Tree:
@@ -21,7 +21,9 @@ def last_of[Tree](stacked: Tree) -> Tree:
 def tree_where[Tree](condition: Array, new: Tree, old: Tree) -> Tree:
     """`where`, for each array of a pytree. A vector of conditions runs along the first axes."""
 
-    def choose(new: Array, old: Array) -> Array:
-        return jnp.where(jnp.expand_dims(condition, range(condition.ndim, jnp.ndim(new))), new, old)
+    xp = numpy_for(condition)
+
+    def choose(new: Array, old: Array) -> Any:
+        return xp.where(condition[..., *[None] * (xp.ndim(old) - condition.ndim)], new, old)
 
     return jax.tree.map(choose, new, old)

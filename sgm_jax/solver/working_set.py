@@ -1,8 +1,8 @@
 """Independent columns, each solved on a small set of entries that grows until it is enough.
 
-A round has two halves. Each unfinished column takes in its strongest candidates and is solved on
-the gathered block, in a tile of columns of like width. Then its whole gradient is computed, which
-tests the optimality conditions over all entries and names the next candidates.
+A round has two halves. Each unfinished column is solved on its support and its strongest
+candidates, in a tile of columns of like width. Then its whole gradient is computed, which tests
+the optimality conditions over all entries and names the next candidates.
 """
 
 from functools import partial
@@ -12,9 +12,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from sgm_jax.solver import loops
-from sgm_jax.solver.candidates import BUCKETS, strongest
+from sgm_jax.solver.candidates import BUCKETS, row_maxima, strongest
 from sgm_jax.solver.column_lassos import ColumnLassos
-from sgm_jax.solver.columns import Columns, put, take
+from sgm_jax.solver.columns import Columns, pick, place, running_count
 from sgm_jax.solver.fista import (
     can_improve,
     descend,
@@ -25,9 +25,10 @@ from sgm_jax.solver.fista import (
     unstarted,
 )
 from sgm_jax.solver.hessians import row_inner
-from sgm_jax.solver.penalty import violation, weigh
+from sgm_jax.solver.penalty import weigh
+from sgm_jax.solver.schedule import current, unfused
 from sgm_jax.solver.solution import Report, Status, largest, worsen_status
-from sgm_jax.solver.tiles import product_size, size_buckets, tile_size, update_tiles
+from sgm_jax.solver.tiles import over_tiles, product_size, size_buckets, tile_size
 
 # A narrower tile is no faster, and each width has to be compiled.
 NARROWEST = 32
@@ -42,80 +43,83 @@ class WorkingSet(NamedTuple):
     """Some columns in the course of a solve. Every array has one row for each.
 
     Attributes:
-        columns: The support, in the leading slots.
-        size: The number of used slots.
-        candidates: (m, BUCKETS) Entries outside the support, strongest first.
-        score: (m, BUCKETS) About the lams below which they violate their conditions. These are
-            only counted, and are not in the order of `candidates`.
-        residual: The largest violation of the optimality conditions.
-        floor: The residual that rounding alone can leave. It is infinite for a column that is
-            unbounded below.
-        steps: The steps of the last run.
+        columns: The support in the leading slots, and then the candidates, strongest first.
+        size: The slots of the support, which always holds the diagonal.
+        score: (m, BUCKETS) About the lams below which the candidates violate their conditions.
+            These are only counted, and are in no order.
     """
 
     columns: Columns
     size: Array
-    candidates: Array
     score: Array
-    residual: Array
-    floor: Array
-    steps: Array
 
 
 def open_working_set(columns: Columns) -> WorkingSet:
     """Start from columns whose used slots come first."""
     size = jnp.sum(columns.used, axis=1, dtype=jnp.int32)
-    candidates = jnp.repeat(columns.column[:, None], BUCKETS, axis=1)
-    score = jnp.zeros(candidates.shape, columns.value.dtype)
-    return WorkingSet(
-        columns, size, candidates, score, score[:, 0], score[:, 0], jnp.zeros_like(size)
-    )
+    return WorkingSet(columns, size, jnp.zeros((len(size), BUCKETS), columns.value.dtype))
 
 
 def _solve_tile(
-    problem: ColumnLassos, lam: Array, tol: Array, budget: Array, width: int, tile: WorkingSet
-) -> WorkingSet:
-    """Fill `width` slots with candidates, descend, and drop the entries that ended at zero."""
-    index, value = tile.columns
-    column = index[:, :1]
-    turn = jnp.arange(width, dtype=jnp.int32) - tile.size[:, None]
-    offered = jnp.where(turn < BUCKETS, take(tile.candidates, turn.clip(0, BUCKETS - 1)), column)
-    columns = Columns(jnp.where(turn < 0, index[:, :width], offered), value[:, :width])
+    problem: ColumnLassos,
+    lam: Array,
+    tol: Array,
+    budget: Array,
+    width: int,
+    rows: Array,
+    so_far: tuple[Columns, Array, Array],
+) -> tuple[Columns, Array, Array]:
+    """Descend on the leading `width` slots of these rows, and move their zeros to the back.
 
-    lasso = problem.restrict(columns, lam)
-    x = jnp.where(jnp.isposinf(lasso.penalty), 0, columns.value)
+    With the columns go the most steps of any tile, and the largest residual that rounding alone
+    can leave. That is infinite if a column is unbounded below.
+    """
+    columns, most_steps, floor = so_far
+    tile = Columns(*(pick(part, rows, slice(width)) for part in columns))
+    lasso = problem.restrict(tile, lam)
+    x = jnp.where(jnp.isposinf(lasso.penalty), 0, tile.value)
     x, steps = descend(lasso, x, lasso.gradient(x), tol, budget)
 
     terms = lasso.hessian.diagonal * x
-    floor = jnp.full_like(tile.floor, rounding_floor(terms))
+    own = rounding_floor(terms)
     # A regression is always bounded.
     if not problem.regress:
         size, bend = row_inner(x, terms), row_inner(x, lasso.hessian.times(x))
-        floor = jnp.where(
-            (runs_away(size, bend, floor[:, None]) & (size > 0))[:, 0], jnp.inf, floor
-        )
+        own = jnp.where(jnp.any(runs_away(size, bend, own) & (size > 0)), jnp.inf, own)
 
-    keep = (x != 0).at[:, 0].set(True)
-    count = jnp.cumsum(keep, axis=1, dtype=jnp.int32)
-    # Each dropped entry goes to an unused slot, counted from the end.
-    slot = jnp.where(keep, count - 1, width - 1 - jnp.arange(width, dtype=jnp.int32) + count)
-    index = put(jnp.broadcast_to(column, index.shape), slot, jnp.where(keep, columns.index, column))
-    value = put(jnp.zeros_like(value), slot, x)
-    steps = jnp.full_like(tile.steps, steps)
-    return tile._replace(columns=Columns(index, value), size=count[:, -1], floor=floor, steps=steps)
+    slots = jnp.arange(width, dtype=jnp.int32)
+    keep = (x != 0) | (slots == 0)
+    count = running_count(keep)
+    moved = jnp.where(keep, count - 1, width - 1 - slots + count)
+    position = rows[:, None] * columns.index.shape[1] + moved
+    index, value = (
+        place(whole.ravel(), position.ravel(), part.ravel()).reshape(whole.shape)
+        for whole, part in zip(columns, (tile.index, x), strict=True)
+    )
+    return Columns(index, value), jnp.maximum(most_steps, steps), jnp.maximum(floor, own)
 
 
-def _check_tile(problem: ColumnLassos, lam: Array, tol: Array, tile: WorkingSet) -> WorkingSet:
-    gradient, slope = problem.full_gradient(tile.columns)
-    weights, column = problem.weights_of(tile.columns), tile.columns.index[:, :1]
-    inside = violation(tile.columns.value, gradient, problem.penalty(tile.columns, lam))
+def _check_tile(
+    problem: ColumnLassos, lam: Array, tol: Array, rows: Array, so_far: tuple[WorkingSet, Array]
+) -> tuple[WorkingSet, Array]:
+    """Give these rows their next candidates, and their largest violations."""
+    state, residuals = so_far
+    tile = Columns(*(pick(part, rows) for part in state.columns))
+    inside, slope = problem.violations(tile, lam)
+    weights, column = problem.weights_of(tile), tile.index[:, :1]
     penalty = weigh(lam, weights)
-    outside = jnp.max(jnp.where(slope > penalty, slope - penalty, 0), axis=1)
-    residual = jnp.maximum(largest(inside, axis=1), outside)
-    # An infinite residual gives the status `DIVERGED`.
-    residual = jnp.where(jnp.isinf(tile.floor), jnp.inf, residual)
+    residual = jnp.maximum(inside, row_maxima(jnp.where(slope > penalty, slope - penalty, 0)))
     candidates, score = strongest(jnp.where(slope > tol, (slope - tol) / weights, 0), column)
-    return tile._replace(candidates=candidates, score=score, residual=residual)
+
+    size = unfused(1 + jnp.sum(tile.value[:, 1:] != 0, axis=1, dtype=jnp.int32))
+    index = place(state.columns.index, rows, tile.only(tile.value != 0).index)
+    slots = size[:, None] + jnp.arange(BUCKETS, dtype=jnp.int32)
+    index = index.at[jnp.repeat(rows, BUCKETS), slots.ravel()].set(
+        candidates.ravel(), mode="drop", wrap_negative_indices=False
+    )
+    columns = Columns(index, state.columns.value)
+    state = WorkingSet(columns, place(state.size, rows, size), place(state.score, rows, score))
+    return state, place(residuals, rows, residual)
 
 
 def minimise_columns(
@@ -123,48 +127,37 @@ def minimise_columns(
 ) -> tuple[WorkingSet, Report]:
     """Solve the columns of `state`, starting from it."""
     count, widest = state.columns.index.shape
-    variances = problem.cov.variances
-    widths = size_buckets(NARROWEST, widest)
+    widths = size_buckets(NARROWEST, widest, current().widening)
+    Round = tuple[WorkingSet, Array, Array, Report]
 
-    def round_(carry: tuple[WorkingSet, Array, Report]) -> tuple[WorkingSet, Array, Report]:
-        state, floor, report = carry
-        aim = jnp.maximum(tol, floor)
+    def round_(carry: Round) -> Round:
+        state, residuals, floor, report = carry
+        aim, budget = jnp.maximum(tol, floor), max_steps - report.steps
         violators = jnp.sum(state.score > lam, axis=1, dtype=jnp.int32)
         growth = jnp.minimum(GROWTH * violators + GROWTH, jnp.maximum(state.size, LEAST_GROWTH))
-        unfinished = state.residual > aim
-        need = jnp.where(unfinished, jnp.minimum(state.size + growth, widest), 0)
-        queue = jnp.argsort(need)
+        need = jnp.where(residuals > aim, jnp.minimum(state.size + growth, widest), 0)
+        queue = jnp.argsort(need).astype(jnp.int32)
         ends = jnp.sum(need[:, None] <= jnp.array([0, *widths], jnp.int32), axis=0)
 
-        state = state._replace(steps=jnp.zeros_like(state.steps))
+        solved = state.columns, jnp.int32(1), floor
+        solve = partial(_solve_tile, problem, lam, jnp.maximum(tol * INNER_SHARE, floor), budget)
         for bucket, width in enumerate(widths):
-            solve = partial(
-                _solve_tile,
-                problem,
-                lam,
-                jnp.maximum(tol * INNER_SHARE, floor),
-                max_steps - report.steps,
-                width,
-            )
-            size = tile_size(width**2, count)
-            state = update_tiles(solve, state, queue, ends[bucket], ends[bucket + 1], size)
+            among = queue, ends[bucket], ends[bucket + 1], tile_size(width**2, count)
+            solved = over_tiles(partial(solve, width), solved, *among)
+        columns, steps, floor = solved
+        among = queue, ends[0], ends[-1], product_size(len(problem.cov.variances), count)
         check = partial(_check_tile, problem, lam, aim)
-        state = update_tiles(
-            check, state, queue, ends[0], ends[-1], product_size(len(variances), count)
-        )
+        state, residuals = over_tiles(check, (state._replace(columns=columns), residuals), *among)
 
-        residual = largest(state.residual)
-        floor = jnp.max(jnp.where(jnp.isinf(state.floor), 0, state.floor))
-        floor = reachable(floor, residual, report, jnp.max(state.steps))
-        report = set_status_near_floor(
-            residual, floor, tol, report.steps + jnp.maximum(jnp.max(state.steps), 1)
-        )
+        # An infinite residual gives the status `DIVERGED`.
+        residual = jnp.where(jnp.isinf(floor), jnp.inf, largest(residuals))
+        floor = reachable(jnp.where(jnp.isinf(floor), 0, floor), residual, report, steps)
+        report = set_status_near_floor(residual, floor, tol, report.steps + steps)
         full = (state.size == widest) & jnp.any(state.score > lam, axis=1)
-        return state, floor, worsen_status(report, jnp.any(full), Status.TOO_NARROW)
+        return state, residuals, floor, worsen_status(report, jnp.any(full), Status.TOO_NARROW)
 
-    state = state._replace(residual=jnp.full_like(state.residual, jnp.inf))
-    start = state, jnp.zeros_like(lam), unstarted(lam.dtype)
-    state, _, report = loops.while_loop(
-        lambda carry: can_improve(carry[2], max_steps), round_, start
+    start = state, jnp.full(count, jnp.inf, lam.dtype), jnp.zeros_like(lam), unstarted(lam.dtype)
+    state, _, _, report = loops.while_loop(
+        lambda carry: can_improve(carry[3], max_steps), round_, start
     )
     return state, report

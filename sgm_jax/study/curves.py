@@ -58,7 +58,7 @@ def entry_penalties(
     """The largest lam1 at which each pair is an edge, after the tuned pilot; and the status."""
     hyper, true = best.hyper, truth != 0
     weights = Weights(None, best.pilot, best.offset, hyper.power)
-    fold = prepare(sample.whole, hyper, hyper.ridge, sample.p)
+    fold = prepare(sample.whole, hyper.rescaling, hyper.ridge, sample.p)
 
     def observe(entry: Array, lam: Array, estimate: Array) -> tuple[Array, Array]:
         entry = jnp.maximum(entry, jnp.where(estimate != 0, lam, 0))

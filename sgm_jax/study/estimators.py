@@ -78,7 +78,7 @@ class BuiltIn:
         n, p, settings = self.draws.n, self.draws.p, self.settings
         folds = len(tables.split(range(n), None, settings, self._folds, None))
         rows = self._needs_rows * (n if self._folds else 2 * n)
-        return shape_of(settings, replicates, p, n, folds, rows)._replace(pads=False)
+        return shape_of(settings, replicates, p, n, folds, rows)._replace(uniform=True)
 
     def __call__(self, run: Chunk, replicates: Labels) -> Estimates:
         if self._needs_rows:
@@ -153,7 +153,7 @@ class Own:
     def shape(self, replicates: int) -> Shape:
         """Its needs are unknown, and are taken to be those of a dense solver."""
         n, p = self.draws.n, self.draws.p
-        return shape_of(Settings("glasso"), replicates, p, n, rows=2 * n)._replace(pads=False)
+        return shape_of(Settings("glasso"), replicates, p, n, rows=2 * n)._replace(uniform=True)
 
     def examine(self, run: Chunk) -> None:
         """A JAX function is one that can be traced to a matrix.

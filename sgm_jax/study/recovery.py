@@ -12,6 +12,7 @@ from jax import Array
 from sgm_jax.checks import require_count
 from sgm_jax.data.inputs import Labels, Mask
 from sgm_jax.driver.jobs import set_up, shape_of
+from sgm_jax.methods.weights import Weights
 from sgm_jax.results.alerts import alert
 from sgm_jax.runtime.batch import Batcher
 from sgm_jax.runtime.devices import Chunk
@@ -22,7 +23,7 @@ from sgm_jax.study.design import cells_of, settings_for
 from sgm_jax.study.draws import Draws
 from sgm_jax.tuning.folds import Sample
 from sgm_jax.tuning.settings import Settings
-from sgm_jax.tuning.stages import Config, Hyperparameters, Pilot, final_problems, tune_pilot
+from sgm_jax.tuning.stages import Config, Hyperparameters, Pilot, offsets, prepare, tune_pilot
 
 # A path is left once it has this many false entries for each true one. It will not come back.
 HOPELESS = 0.5
@@ -43,7 +44,10 @@ def _recovers(
     truth: Array,
 ) -> tuple[Array, Array]:
     """The worst status, and whether some penalty on a fine grid gives exactly the true signs."""
-    problem = last_of(final_problems(config, None, sample, hyper, pilot)[0])
+    offset = offsets(config, sample, hyper)[0][-1]
+    weights = Weights(None, None if pilot is None else last_of(pilot.folds), offset, hyper.power)
+    fold = prepare(sample.whole, hyper.rescaling, hyper.ridge, sample.p)
+    problem = config.method.final(fold, weights, config.layout)
 
     def observe(_: Array, lam: Array, estimate: Array) -> tuple[Array, Array]:
         hopeless = jnp.sum((estimate != 0) & (truth == 0)) > HOPELESS * jnp.sum(truth != 0)
@@ -60,7 +64,7 @@ def _attempts(
     run, (config, hyper) = Chunk(plan, wanted), set_up(settings, plan, replicates)
     sample, truth, _, _ = draws.samples(bool(settings.standardize), run, replicates)
     stage = config.of_a_stage()
-    pilot = None if config.method.pilot is None else run(tune_pilot, stage, sample, hyper)
+    pilot = None if config.method.pilot is None else run.stage(tune_pilot, stage, sample, hyper)
     found = run(_recovers, stage, sample, hyper, pilot, truth)
     return [_Attempt(*row) for row in zip(*(part[wanted] for part in found), strict=True)]
 
@@ -104,7 +108,7 @@ def recovery_curve(
         if len(own.estimator.variants) > 1:
             raise ValueError(f"{method} chooses among several paths, so it has no recovery curve")
         for draws in cells:
-            shape = shape_of(own, replicates, draws.p, draws.n)._replace(pads=False)
+            shape = shape_of(own, replicates, draws.p, draws.n)._replace(uniform=True)
             compute = Compute("dense")
             job, plan = partial(_attempts, draws, own), make_plan(shape, compute)
             attempts = Batcher(job, shape, plan, compute, method).records()

@@ -1,13 +1,20 @@
-"""The criteria: how each scores a penalty, where it seeks a better one, and which it chooses."""
+"""The criteria: how each scores a penalty, where it seeks a better one, and which it chooses.
+
+A criterion's measure runs on the device. The rest runs in JAX or in NumPy, as the search does.
+"""
 
 from collections.abc import Callable
-from typing import Literal, NamedTuple
+from math import inf, nan
+from typing import Any, Literal, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 
 from sgm_jax.methods import arguments
 from sgm_jax.methods.losses import gaussian, gaussian_loss
+from sgm_jax.methods.problem import Problem
+from sgm_jax.solver.columns import densify
+from sgm_jax.solver.trees import numpy_for
 from sgm_jax.tuning.grids import LATTICE, LONG_STEP, SHORT_STEP, snap
 
 # A held-out loss has passed its minimum when it has risen by this share of its size. Once it has
@@ -62,23 +69,24 @@ class ScoreContext(NamedTuple):
     """What a criterion knows of a stage, whatever the penalty.
 
     Attributes:
-        cov: The covariance of all rows, if it is formed.
         share: Each fold's share of the held-out rows.
         n: The effective number of rows.
         mask: The columns that are not padding.
         noise: About the penalty below which noise makes edges. Above it, a score may yet fall.
+        variances, cap: Those of `bounded_loss`, with a row of variances for each fold.
     """
 
-    cov: Array | None
     share: Array
     n: Array
     mask: Array
     gamma: Array
     noise: Array
+    variances: Array
+    cap: Array
 
     @property
     def p(self) -> Array:
-        return jnp.sum(self.mask, dtype=self.share.dtype)
+        return self.mask.sum(dtype=self.share.dtype)
 
 
 class Criterion(NamedTuple):
@@ -86,8 +94,9 @@ class Criterion(NamedTuple):
 
     Attributes:
         rows: What it needs of the rows: "folds" that hold some out, "subsamples", or "all" at once.
-            With folds it scores their losses, and otherwise their estimates.
-        score: From those, to the score, its standard error and each fold's loss.
+        measure: What it takes from one fold's problem and solver state. If it needs all rows at
+            once, it is given their covariance too.
+        score: From all folds' measures, to the score, its standard error and each fold's loss.
         choose: The place of the chosen penalty on a curve.
         passed: Whether no penalty below the one at a given place is worth trying.
         refine: A penalty worth trying once the grid has ended, or NaN. Its last argument says
@@ -100,6 +109,7 @@ class Criterion(NamedTuple):
     """
 
     rows: Literal["folds", "subsamples", "all"]
+    measure: Callable[[Problem, Any, Any], Array]
     score: Callable[[Array, ScoreContext], tuple[Array, Array, Array]]
     choose: Callable[[Curve], Array]
     passed: Callable[[Curve, Array, ScoreContext], Array]
@@ -110,8 +120,9 @@ class Criterion(NamedTuple):
     ranks_fits: bool = True
 
 
-def _edge_charge(n: Array, p: Array | int, gamma: Array | float) -> Array:
-    return jnp.log(n) + 4 * gamma * jnp.log(jnp.asarray(p, jnp.result_type(n, 1.0)))
+def _edge_charge(n: Array, p: Array, gamma: Array | float) -> Array:
+    xp = numpy_for(n)
+    return xp.log(n) + 4 * gamma * xp.log(p)
 
 
 @arguments.batched(precision=2, cov=2, n=0, gamma=0)
@@ -136,12 +147,26 @@ def ebic(precision: Array, cov: Array, n: Array, gamma: Array | float = 0.5) -> 
     30.0
     """
     loss = gaussian_loss(precision, cov)
-    return _ebic(loss, precision, n.astype(loss.dtype), len(cov), gamma)
+    edges, n = jnp.sum(_edges(precision)), n.astype(loss.dtype)
+    return n * loss + edges * _edge_charge(n, jnp.full_like(n, len(cov)), gamma)
 
 
-def _ebic(loss: Array, precision: Array, n: Array, p: Array | int, gamma: Array | float) -> Array:
-    edges = jnp.sum(jnp.triu(precision, 1) != 0, dtype=loss.dtype)
-    return n * loss + edges * _edge_charge(n, p, gamma)
+def _edges(precision: Array) -> Array:
+    """Each variable's edges to the later ones."""
+    return jnp.sum(jnp.triu(precision, 1) != 0, axis=1, dtype=precision.dtype)
+
+
+def _held_out_losses(problem: Problem, state: Any, cov: None) -> Array:
+    return problem.loss(state)
+
+
+def _fit_and_edges(problem: Problem, state: Any, cov: Array) -> Array:
+    precision = densify(problem.estimate(state))
+    return jnp.stack([gaussian(precision, cov), _edges(precision)])
+
+
+def _graph(problem: Problem, state: Any, cov: None) -> Array:
+    return densify(problem.estimate(state)) != 0
 
 
 def bounded_loss(losses: Array, variances: Array, cap: Array) -> Array:
@@ -151,71 +176,78 @@ def bounded_loss(losses: Array, variances: Array, cap: Array) -> Array:
     of times the others', so beyond `-cap` it counts logarithmically. In a fold where the likeness
     breaks down it is as large and positive, so it counts as at most `cap`.
     """
-    depth = -losses * variances / cap
-    bounded = jnp.minimum(losses, cap / variances)
-    return jnp.sum(jnp.where(depth > 1, losses * (1 + jnp.log(depth)) / depth, bounded))
+    xp, depth = numpy_for(losses), -losses * variances / cap
+    bounded = xp.minimum(losses, cap / variances)
+    return xp.where(depth > 1, losses * (1 + xp.log(depth)) / depth, bounded).sum(axis=-1)
 
 
-def _mean_loss(losses: Array, context: ScoreContext) -> tuple[Array, Array, Array]:
-    share, scored = context.share, context.share > 0
-    mean = jnp.sum(jnp.where(scored, share * losses, 0))
-    variance = jnp.sum(jnp.where(scored, share * (losses - mean) ** 2, 0))
-    error = jnp.sqrt(variance / jnp.maximum(jnp.sum(scored, dtype=mean.dtype) - 1, 1))
+def _mean_loss(columns: Array, context: ScoreContext) -> tuple[Array, Array, Array]:
+    xp, share, scored = numpy_for(columns), context.share, context.share > 0
+    losses = bounded_loss(xp.where(context.mask[None], columns, 0), context.variances, context.cap)
+    mean = xp.where(scored, share * losses, 0).sum()
+    variance = xp.where(scored, share * (losses - mean) ** 2, 0).sum()
+    error = xp.sqrt(variance / xp.maximum(scored.sum(dtype=mean.dtype) - 1, 1))
     # The last fold may have no rows to score on, but it must not be indefinite.
-    mean = jnp.where(jnp.isposinf(losses[-1]), jnp.inf, mean)
-    return mean, error, jnp.where(scored, losses, jnp.nan)
+    mean = xp.where(losses[-1] == inf, inf, mean)
+    return mean, error, xp.where(scored, losses, nan)
 
 
 def _without_folds(score: Array, context: ScoreContext) -> tuple[Array, Array, Array]:
-    return score, jnp.zeros_like(score), jnp.full_like(context.share, jnp.nan)
+    xp = numpy_for(score)
+    return score, xp.zeros_like(score), xp.full_like(context.share, nan)
 
 
-def _ebic_score(estimates: Array, context: ScoreContext) -> tuple[Array, Array, Array]:
-    assert context.cov is not None
-    loss = jnp.sum(gaussian(estimates[-1], context.cov), where=context.mask)
-    return _without_folds(_ebic(loss, estimates[-1], context.n, context.p, context.gamma), context)
+def _ebic_score(measures: Array, context: ScoreContext) -> tuple[Array, Array, Array]:
+    loss, edges = numpy_for(measures).where(context.mask[None], measures[-1], 0).sum(axis=1)
+    charge = _edge_charge(context.n, context.p, context.gamma)
+    return _without_folds(context.n * loss + edges * charge, context)
 
 
-def _instability(estimates: Array, context: ScoreContext) -> tuple[Array, Array, Array]:
+def _instability(graphs: Array, context: ScoreContext) -> tuple[Array, Array, Array]:
     """The mean over pairs of 4 f (1 - f), for f the share of the subsamples that have the edge."""
-    frequency = jnp.mean(estimates[:-1] != 0, axis=0, dtype=estimates.dtype)
-    total = jnp.sum(jnp.triu(4 * frequency * (1 - frequency), 1))
-    return _without_folds(total / jnp.maximum(context.p * (context.p - 1) / 2, 1), context)
+    xp, frequency = numpy_for(graphs), graphs[:-1].mean(axis=0, dtype=context.p.dtype)
+    total = xp.triu(4 * frequency * (1 - frequency), 1).sum()
+    return _without_folds(total / xp.maximum(context.p * (context.p - 1) / 2, 1), context)
 
 
 def _scores(curve: Curve) -> Array:
-    return jnp.where(jnp.isnan(curve.score), jnp.inf, curve.score)
+    xp = numpy_for(curve.lam)
+    return xp.where(xp.isnan(curve.score), inf, curve.score)
 
 
 def _least(curve: Curve) -> Array:
     """Among equal scores it is the first, which has the fewest edges."""
-    return jnp.argmin(_scores(curve))
+    return _scores(curve).argmin()
 
 
 def _within_one_error(curve: Curve) -> Array:
+    xp = numpy_for(curve.lam)
     scores, least = _scores(curve), _least(curve)
-    return jnp.argmax(jnp.where(scores <= scores[least] + curve.error[least], curve.lam, -1))
+    return xp.argmax(xp.where(scores <= scores[least] + curve.error[least], curve.lam, -1))
 
 
 def _last_stable(curve: Curve) -> Array:
-    unstable = jnp.max(jnp.where(curve.score > STARS_THRESHOLD, curve.lam, -1))
-    return jnp.argmin(jnp.where(curve.lam > unstable, curve.lam, jnp.inf))
+    xp = numpy_for(curve.lam)
+    unstable = xp.max(xp.where(curve.score > STARS_THRESHOLD, curve.lam, -1))
+    return xp.argmin(xp.where(curve.lam > unstable, curve.lam, inf))
 
 
 def _has_risen(curve: Curve, last: Array, context: ScoreContext, rise: Array) -> Array:
+    xp = numpy_for(curve.lam)
     scores, least, lam = _scores(curve), _least(curve), curve.lam[last]
-    level = lam < jnp.minimum(curve.lam[least], context.noise) * 2**-PATIENCE
+    level = lam < xp.minimum(curve.lam[least], context.noise) * 2**-PATIENCE
     risen = (lam <= context.noise) & (scores[last] - scores[least] > rise)
     # One indefinite estimate may be followed by better ones.
-    twice = jnp.isinf(scores[jnp.maximum(last - 1, 0)]) & jnp.isfinite(scores[least])
-    return jnp.where(jnp.isinf(scores[last]), twice, risen | level)
+    twice = xp.isinf(scores[xp.maximum(last - 1, 0)]) & xp.isfinite(scores[least])
+    return xp.where(xp.isinf(scores[last]), twice, risen | level)
 
 
 def _loss_has_risen(curve: Curve, last: Array, context: ScoreContext) -> Array:
+    xp = numpy_for(curve.lam)
     scores = _scores(curve)
-    least, first = jnp.min(scores), scores[jnp.argmax(jnp.isfinite(scores))]
-    size = jnp.maximum(jnp.abs(least), jnp.abs(first))
-    rise = jnp.where(first - least > CLEAR_RISE * size, SLIGHT_RISE, CLEAR_RISE)
+    least, first = scores.min(), scores[xp.argmax(xp.isfinite(scores))]
+    size = xp.maximum(abs(least), abs(first))
+    rise = xp.where(first - least > CLEAR_RISE * size, SLIGHT_RISE, CLEAR_RISE)
     return _has_risen(curve, last, context, rise * size)
 
 
@@ -230,15 +262,17 @@ def _is_unstable(curve: Curve, last: Array, context: ScoreContext) -> Array:
 
 def _neighbours(curve: Curve, place: Array) -> tuple[Array, Array]:
     """The log2 steps to the next penalty above a place and below it, or inf; and their scores."""
-    steps = jnp.log2(curve.lam / curve.lam[place])
-    sides = jnp.stack([steps, -steps])
+    xp = numpy_for(curve.lam)
+    steps = xp.log2(curve.lam / curve.lam[place])
+    sides = xp.stack([steps, -steps])
     # A compiled x / x need not be exactly 1.
-    distance = jnp.where(sides > FINEST_STEP / 2, sides, jnp.inf)
-    return jnp.min(distance, axis=1), curve.score[jnp.argmin(distance, axis=1)]
+    distance = xp.where(sides > FINEST_STEP / 2, sides, inf)
+    return xp.min(distance, axis=1), curve.score[xp.argmin(distance, axis=1)]
 
 
 def _moved(lam: Array, steps: Array) -> Array:
-    return jnp.where(jnp.isfinite(steps) & (steps != 0), lam * jnp.exp2(steps), jnp.nan)
+    xp = numpy_for(lam)
+    return xp.where(xp.isfinite(steps) & (steps != 0), lam * xp.exp2(steps), nan)
 
 
 def _gaps(curve: Curve) -> tuple[Array, Array, Array]:
@@ -246,11 +280,12 @@ def _gaps(curve: Curve) -> tuple[Array, Array, Array]:
 
     A place at an end of the curve is its own neighbour there.
     """
-    below, own = curve.lam[:, None] > curve.lam, jnp.arange(len(curve.lam))
-    following = jnp.where(below.any(1), jnp.argmax(jnp.where(below, curve.lam, -1), 1), own)
-    previous = jnp.where(below.any(0), jnp.argmin(jnp.where(below.T, curve.lam, jnp.inf), 1), own)
+    xp = numpy_for(curve.lam)
+    below, own = curve.lam[:, None] > curve.lam, xp.arange(len(curve.lam))
+    following = xp.where(below.any(1), xp.argmax(xp.where(below, curve.lam, -1), 1), own)
+    previous = xp.where(below.any(0), xp.argmin(xp.where(below.T, curve.lam, inf), 1), own)
     # Gaps of one width must tie exactly, or rounding would choose between them.
-    widths = jnp.round(jnp.log2(curve.lam / curve.lam[following]) * WIDTH_LATTICE) / WIDTH_LATTICE
+    widths = xp.rint(xp.log2(curve.lam / curve.lam[following]) * WIDTH_LATTICE) / WIDTH_LATTICE
     return previous, following, widths
 
 
@@ -259,17 +294,18 @@ def _possible_gains(curve: Curve) -> Array:
 
     It stays above the lines through the two gaps on either side of the one in question.
     """
+    xp = numpy_for(curve.lam)
     (previous, following, width), least = _gaps(curve), _least(curve)
     slope = (curve.score[following] - curve.score) / width
-    gap = jnp.stack([previous[least], least])
-    falling = jnp.where(previous[gap] == gap, -jnp.inf, slope[previous[gap]])
-    rising = jnp.nan_to_num(slope[following[gap]], nan=jnp.inf)
+    gap = xp.stack([previous[least], least])
+    falling = xp.where(previous[gap] == gap, -inf, slope[previous[gap]])
+    rising = xp.nan_to_num(slope[following[gap]], nan=inf)
     # The two lines meet this share of the way across the gap.
-    share = jnp.nan_to_num((rising - slope[gap]) / (rising - falling), nan=1).clip(0, 1)
+    share = xp.nan_to_num((rising - slope[gap]) / (rising - falling), nan=1).clip(0, 1)
     by_falling = curve.score[gap] + falling * share * width[gap]
     by_rising = curve.score[following[gap]] - rising * width[gap]
-    lowest = jnp.where(jnp.isfinite(falling), by_falling, by_rising)
-    return jnp.where(width[gap] > 1.5 / LATTICE, curve.score[least] - lowest, 0)
+    lowest = xp.where(xp.isfinite(falling), by_falling, by_rising)
+    return xp.where(width[gap] > 1.5 / LATTICE, curve.score[least] - lowest, 0)
 
 
 def _towards_least_loss(curve: Curve, context: ScoreContext, first: Array) -> Array:
@@ -277,21 +313,22 @@ def _towards_least_loss(curve: Curve, context: ScoreContext, first: Array) -> Ar
 
     When p > n the loss falls steadily and then rises sharply, which a parabola misreads.
     """
+    xp = numpy_for(curve.lam)
     place = _least(curve)
     (up, down), scores = _neighbours(curve, place)
     above, below = scores - curve.score[place]
     vertex = (below * up**2 - above * down**2) / (2 * (above * down + below * up))
-    step = jnp.where(context.p > MANY_VARIABLES, 1 / LATTICE, VERTEX_STEP)
-    rises, vertex = vertex >= 0, jnp.round(vertex / step) * step
-    size = jnp.abs(curve.score[place])
+    step = xp.where(context.p > MANY_VARIABLES, 1 / LATTICE, VERTEX_STEP)
+    rises, vertex = vertex >= 0, xp.rint(vertex / step) * step
+    size = abs(curve.score[place])
     sharp = (below > SHARP_RISE * size) & rises
-    gains = jnp.nan_to_num(_possible_gains(curve))
+    gains = xp.nan_to_num(_possible_gains(curve))
     slight = (context.p > MANY_VARIABLES) & (gains[0] < DENSE_SIDE_MARGIN * size)
-    gains = gains.at[0].multiply(jnp.where(slight, 0, 1))
-    halfway = jnp.where(gains[0] > gains[1], snap(up / 2), -snap(down / 2))
-    worth = jnp.max(gains) > jnp.where(sharp, 0, LOSS_MARGIN * size)
-    use_vertex = first & ~sharp & jnp.isfinite(vertex) & (vertex != 0)
-    return _moved(curve.lam[place], jnp.where(use_vertex, vertex, jnp.where(worth, halfway, 0)))
+    gains = xp.stack([xp.where(slight, 0, gains[0]), gains[1]])
+    halfway = xp.where(gains[0] > gains[1], snap(up / 2), -snap(down / 2))
+    worth = gains.max() > xp.where(sharp, 0, LOSS_MARGIN * size)
+    use_vertex = first & ~sharp & xp.isfinite(vertex) & (vertex != 0)
+    return _moved(curve.lam[place], xp.where(use_vertex, vertex, xp.where(worth, halfway, 0)))
 
 
 def _towards_least_pilot_loss(curve: Curve, context: ScoreContext, first: Array) -> Array:
@@ -304,13 +341,14 @@ def _most_promising_gap(curve: Curve, context: ScoreContext, first: Array) -> Ar
     The EBIC jumps up with each edge and falls between them, so it wanders like a random walk with
     about p steps to a halving of the penalty, each of the size of an edge's charge.
     """
+    xp = numpy_for(curve.lam)
     scores, (_, following, width) = _scores(curve), _gaps(curve)
-    dip = _edge_charge(context.n, context.p, context.gamma) * jnp.sqrt(context.p * width) / 2
-    hope = jnp.minimum(scores, scores[following]) - dip
-    hope = jnp.where(width > 1.5 * FINEST_STEP, hope, jnp.inf)
-    gap = jnp.argmin(hope)
-    worth = hope[gap] < jnp.min(scores) - EBIC_MARGIN * context.n * context.p
-    return _moved(curve.lam[gap], jnp.where(worth, -width[gap] / 2, 0))
+    dip = _edge_charge(context.n, context.p, context.gamma) * xp.sqrt(context.p * width) / 2
+    hope = xp.minimum(scores, scores[following]) - dip
+    hope = xp.where(width > 1.5 * FINEST_STEP, hope, inf)
+    gap = hope.argmin()
+    worth = hope[gap] < scores.min() - EBIC_MARGIN * context.n * context.p
+    return _moved(curve.lam[gap], xp.where(worth, -width[gap] / 2, 0))
 
 
 def _towards_one_error(curve: Curve, context: ScoreContext, first: Array) -> Array:
@@ -325,16 +363,39 @@ def _towards_instability(curve: Curve, context: ScoreContext, first: Array) -> A
 
 CRITERIA = {
     "loss": Criterion(
-        "folds", _mean_loss, _least, _loss_has_risen, _towards_least_loss, LONG_STEP, 4
+        "folds",
+        _held_out_losses,
+        _mean_loss,
+        _least,
+        _loss_has_risen,
+        _towards_least_loss,
+        LONG_STEP,
+        4,
     ),
     "one-se": Criterion(
-        "folds", _mean_loss, _within_one_error, _loss_has_risen, _towards_one_error, SHORT_STEP, 2
+        "folds",
+        _held_out_losses,
+        _mean_loss,
+        _within_one_error,
+        _loss_has_risen,
+        _towards_one_error,
+        SHORT_STEP,
+        2,
     ),
     "ebic": Criterion(
-        "all", _ebic_score, _least, _ebic_has_risen, _most_promising_gap, 2 * SHORT_STEP, 20, 0.004
+        "all",
+        _fit_and_edges,
+        _ebic_score,
+        _least,
+        _ebic_has_risen,
+        _most_promising_gap,
+        2 * SHORT_STEP,
+        20,
+        0.004,
     ),
     "stars": Criterion(
         "subsamples",
+        _graph,
         _instability,
         _last_stable,
         _is_unstable,

@@ -48,7 +48,7 @@ class Sample(NamedTuple):
     @property
     def p(self) -> Array:
         """The number of variables, as the statistics see it."""
-        return jnp.sum(self.mask, dtype=self.scale.dtype)
+        return self.mask.sum(dtype=self.scale.dtype)
 
 
 def from_covariances(train: Array, held_out: Array | None, n: Array) -> Sample:

@@ -14,11 +14,10 @@ from sgm_jax.solver.batching import when
 from sgm_jax.solver.columns import Columns, Matrix, compact, densify, take
 from sgm_jax.solver.covariance import Covariance
 from sgm_jax.solver.definite import minimise_definite
-from sgm_jax.solver.fista import Lasso
 from sgm_jax.solver.pattern import arrange
 from sgm_jax.solver.solution import Report, Status, worsen_status
 from sgm_jax.solver.spectrum import exceeds, smallest_eigenvalue_bound, top_eigenvalue
-from sgm_jax.solver.symmetric_lasso import hessian_on
+from sgm_jax.solver.symmetric_lasso import lasso_on
 from sgm_jax.tuning.folds import Sample
 from sgm_jax.tuning.stages import ROUNDING_SHARE, Config, Hyperparameters, Selection, prepare
 
@@ -27,7 +26,7 @@ LARGEST_PROJECTED = 1024
 
 
 def _fitted(sample: Sample, hyper: Hyperparameters) -> Covariance:
-    return prepare(sample.whole, hyper, hyper.ridge, sample.p).train
+    return prepare(sample.whole, hyper.rescaling, hyper.ridge, sample.p).train
 
 
 def check_eigenvalues(
@@ -60,7 +59,7 @@ def _project(
         slots = mutual_strength(best.pilot)
         pattern = arrange(slots, layout.capacity)
         penalty = pattern.pack(take(dense.penalty, slots.index), jnp.inf)
-        lasso = Lasso(hessian_on(cov, pattern), pattern.pack(slots.unit, 0), penalty)
+        lasso = lasso_on(cov, pattern, penalty)
     tol = jnp.where(wanted, (1 - ROUNDING_SHARE) * hyper.tol, jnp.inf)
     x, multiplier, report = minimise_definite(
         lasso, best.floor, densify(best.precision), tol, config.max_steps

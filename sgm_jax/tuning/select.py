@@ -1,34 +1,26 @@
 """The tuned estimator: Remark 2 of Yin, Song and Zou, and what the defaults put around it.
 
 `fit` and `tune` both run this page. It does no arithmetic on matrices itself: it hands each stage
-to a `Runner`, which either traces it in place or launches it for a chunk of replicates.
+to a `Runner`, which traces it in place, or launches it for one replicate or for a chunk.
 """
 
 import math
-from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from sgm_jax.runtime import sizes
-from sgm_jax.solver import loops
-from sgm_jax.solver.batching import when
+from sgm_jax.runtime.runners import Runner
 from sgm_jax.solver.schedule import LANES
 from sgm_jax.solver.solution import Status
-from sgm_jax.solver.trees import tree_where
 from sgm_jax.tuning import trials
 from sgm_jax.tuning.folds import Sample
 from sgm_jax.tuning.repair import check_eigenvalues, pool, raise_eigenvalues
 from sgm_jax.tuning.stages import Config, Hyperparameters, Selection, tune_final, tune_pilot
 from sgm_jax.tuning.trials import Trial
 
-Step = Callable[["Runner", Any, Any], tuple[Any, Any]]
 
-
-def select(run: "Runner", config: Config, sample: Sample, hyper: Hyperparameters) -> Selection:
+def select(run: Runner, config: Config, sample: Sample, hyper: Hyperparameters) -> Selection:
     """Tune the penalties; then again on another scale, variant or ridge, if that may do better."""
 
     def attempt(some: Runner, trial: Trial, best: Selection | None) -> tuple[Trial, Selection]:
@@ -47,15 +39,15 @@ def select(run: "Runner", config: Config, sample: Sample, hyper: Hyperparameters
     return best
 
 
-def remark_2(run: "Runner", config: Config, sample: Sample, hyper: Hyperparameters) -> Selection:
+def remark_2(run: Runner, config: Config, sample: Sample, hyper: Hyperparameters) -> Selection:
     """Choose lam0 by the pilot's held-out loss. Then fix the weights, and choose lam1 likewise."""
     stage = config.of_a_stage()
-    pilot = None if config.method.pilot is None else run(tune_pilot, stage, sample, hyper)
+    pilot = None if config.method.pilot is None else run.stage(tune_pilot, stage, sample, hyper)
     stage = _with_room_for(stage, None if pilot is None else pilot.blocks, sample)
     candidates = []
     for power in trials.powers(config, hyper):
         own = hyper._replace(power=power)
-        candidates.append(run(tune_final, stage, sample, own, pilot)._replace(hyper=own))
+        candidates.append(run.stage(tune_final, stage, sample, own, pilot)._replace(hyper=own))
     best, *others = candidates
     for other in others:
         best = run.where(_improves(other, best), other, best)
@@ -84,7 +76,7 @@ def _with_room_for(config: Config, blocks: Any, sample: Sample) -> Config:
     return config._replace(layout=layout._replace(capacity=math.ceil(p * each)))
 
 
-def _make_definite(run: "Runner", config: Config, sample: Sample, best: Selection) -> Selection:
+def _make_definite(run: Runner, config: Config, sample: Sample, best: Selection) -> Selection:
     """Raise the eigenvalues of an estimate that is indefinite, or nearly so."""
     floor, safe, definite, lift = run(check_eigenvalues, None, sample, best.hyper, best.precision)
     best = best._replace(floor=floor, definite=definite, repaired=safe & False, lift=0 * floor)
@@ -97,38 +89,3 @@ def _make_definite(run: "Runner", config: Config, sample: Sample, best: Selectio
         wanted, lambda some: some(raise_eigenvalues, repair, sample, best, lift, wanted), best
     )
     return raised._replace(hyper=best.hyper)
-
-
-class Runner(Protocol):
-    """Where the stages run. Its masks and numbers have an axis of replicates, or none."""
-
-    def __call__(self, kernel: Callable[..., Any], static: Any, *arguments: Any) -> Any:
-        """`kernel(static, penalty_factors, *arguments)`, for each replicate."""
-
-    def where[State](self, mask: Any, new: State, old: State) -> State: ...
-
-    def when[State](self, mask: Any, compute: Callable[[Any], State], otherwise: State) -> State:
-        """`compute` of a runner, for the replicates where the mask holds."""
-
-    def repeat(self, step: Step, first: Any) -> Any:
-        """Apply `step` to a task and the last result, at first None, while `task.wanted` holds."""
-
-
-class Traced:
-    """The `Runner` of a pure function: one replicate, and no call to the host."""
-
-    def __call__(self, kernel: Callable[..., Any], static: Any, *arguments: Any) -> Any:
-        return jax.jit(kernel, static_argnums=0)(static, None, *arguments)
-
-    def where[State](self, mask: Array, new: State, old: State) -> State:
-        return tree_where(mask, new, old)
-
-    def when[State](self, mask: Array, compute: Callable[[Any], State], otherwise: State) -> State:
-        return when(mask, lambda: compute(self), otherwise)
-
-    def repeat(self, step: Step, first: Any) -> Any:
-        # A loop must carry a result from the start. The first task replaces this blank one.
-        blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(lambda: step(self, first, None)[1]))
-        return loops.while_loop(
-            lambda now: now[0].wanted, lambda now: step(self, *now), (first, blank)
-        )[1]

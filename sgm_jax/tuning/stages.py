@@ -6,32 +6,33 @@ from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from sgm_jax.methods.catalog import Method
 from sgm_jax.methods.problem import Fold, Layout, Problem
 from sgm_jax.methods.sgm import noise_level, with_ridge
 from sgm_jax.methods.weights import Weights, default_offset, mutual_strength
+from sgm_jax.runtime.runners import SoloRunner
+from sgm_jax.solver.batching import when
 from sgm_jax.solver.columns import (
     Columns,
     Matrix,
     compact,
-    densify,
     diagonal,
     entries,
     off_diagonal,
 )
 from sgm_jax.solver.fista import rounding_floor
+from sgm_jax.solver.line import Line, extended, open_line, start_at
 from sgm_jax.solver.pattern import blocks_needed
 from sgm_jax.solver.solution import Report, Status, worsen_status
-from sgm_jax.solver.trees import last_of
+from sgm_jax.solver.trees import last_of, numpy_for
 from sgm_jax.tuning import grids
 from sgm_jax.tuning.criteria import (
     MANY_VARIABLES,
     PILOT_LOSS,
     Criterion,
     ScoreContext,
-    bounded_loss,
 )
 from sgm_jax.tuning.folds import Sample
 from sgm_jax.tuning.search import DONE, FINAL, Choice, search
@@ -132,198 +133,218 @@ class Selection(NamedTuple):
     stretch: Any = None
 
 
-def _over_folds(config: Config, function: Callable[..., Any], *folds: Any) -> Any:
-    if len(jax.tree.leaves(folds)[0]) == 1:
-        return jax.tree.map(lambda part: jnp.asarray(part)[None], function(*last_of(folds)))
-    if config.layout.vectorise:
-        return jax.vmap(function)(*folds)
-    return lax.map(lambda arguments: function(*arguments), folds)
-
-
-def prepare(fold: Fold, hyper: Hyperparameters, ridge: Array, p: Array) -> Fold:
+def prepare(fold: Fold, rescaling: Array, ridge: Array, p: Array) -> Fold:
     """The fold on the trial's scale, and with its ridge."""
-    train, held_out = (cov.rescaled(hyper.rescaling) for cov in (fold.train, fold.held_out))
+    train, held_out = (cov.rescaled(rescaling) for cov in (fold.train, fold.held_out))
     return fold._replace(train=with_ridge(train, ridge, fold.n, p), held_out=held_out)
 
 
-def _of_variant(config: Config, hyper: Hyperparameters, name: str) -> Array:
+def _given_or_variants(config: Config, hyper: Hyperparameters, name: str) -> Array:
+    """The user's value, or else that of the trial's variant, or else NaN."""
+    xp, given = numpy_for(hyper.ridge), getattr(hyper, name, math.nan)
     values = [getattr(variant, name) for variant in config.method.variants]
-    table = jnp.array([math.nan if value is None else value for value in values], hyper.ridge.dtype)
-    return table[hyper.variant]
+    table = xp.array([math.nan if value is None else value for value in values], hyper.ridge.dtype)
+    return xp.where(xp.isnan(given), table[hyper.variant], given)
 
 
-def _first_given(*values: Array) -> Array:
-    """The first that is not NaN."""
-    return jnp.select([~jnp.isnan(value) for value in values], list(values), jnp.nan)
+def offsets(config: Config, sample: Sample, hyper: Hyperparameters) -> tuple[Array, Array]:
+    """Each fold's offset of the weights, and whether those are the paper's."""
+    xp, own = numpy_for(hyper.ridge), _given_or_variants(config, hyper, "offset")
+    return xp.where(xp.isnan(own), default_offset(sample.folds.n, sample.p), own), xp.isnan(own)
 
 
-def _search(
-    problems: Any,
+def _set_up_fold(
+    static: tuple[Callable[[Fold, Weights, Layout], Problem], Layout],
+    factors: Array | None,
+    common: tuple[Array, Array, Array, Array],
+    fold: Fold,
+    pilot: Matrix | None,
+    offset: Array | None,
+    tops_grid: Array | None,
+) -> tuple[Problem, Line, Array, Array]:
+    """Its problem, start and variances; and its `lambda_max`, if a grid starts from that."""
+    (build, layout), (rescaling, ridge, power, p) = static, common
+    weights = Weights(factors, pilot, offset, power)
+    problem, largest = build(prepare(fold, rescaling, ridge, p), weights, layout), 0 * ridge
+    if tops_grid is not None:
+        largest = when(tops_grid, problem.lambda_max, largest)
+    return problem, open_line(problem.start()), fold.train.variances * rescaling**2, largest
+
+
+def _solve_fold(
+    static: tuple[Callable[[Problem, Any, Any], Array], int],
+    _: Array | None,
+    common: tuple[Array, Array | None],
+    problem: Problem,
+    line: Line,
+    tol: Array,
+) -> tuple[Line, Report, Array]:
+    """Solve at one penalty, and take the criterion's measure of the solution."""
+    (measure, max_steps), (lam, cov) = static, common
+    state, report = problem.solve(start_at(line, lam), lam, tol, max_steps)
+    line = extended(line, state, lam, report.status < Status.DIVERGED.value)
+    return line, report, measure(problem, state, cov)
+
+
+def _tune(
+    run: SoloRunner,
     config: Config,
     sample: Sample,
     hyper: Hyperparameters,
+    build: Callable[[Fold, Weights, Layout], Problem],
+    weights: tuple[Matrix | None, Array | None],
     given: Array | None,
     grid: Callable[[Array], Array],
     noise: Array,
-) -> tuple[Any, Choice]:
-    """Every fold's estimate at the best penalty: of those `given`, or else near those of the grid.
+) -> tuple[Any, Any, Array, Choice]:
+    """Choose a stage's penalty: among those `given`, or else near those of the grid.
 
     Args:
-        problems: One for each fold.
+        build: Makes a fold's problem.
+        weights: Each fold's pilot and offset, if the stage has them.
         grid: From the penalty of the empty graph to the penalties to go down.
         noise: About the penalty below which noise makes edges.
+
+    Returns:
+        Each fold's problem, its solver's state at that penalty, and its variances; and the choice.
     """
-    folds, criterion, whole = sample.folds, config.criterion, sample.whole
-    tight = jnp.full_like(folds.n, (1 - ROUNDING_SHARE) * hyper.tol)
-    loose, lams = tight, given
+    xp, folds, criterion, p = numpy_for(hyper.tol), sample.folds, config.criterion, sample.p
+    last = xp.arange(len(folds.n)) == len(folds.n) - 1
+    common = hyper.rescaling, hyper.ridge, hyper.power, p
+    problems, starts, variances, largest = run.map(
+        _set_up_fold,
+        (build, config.layout),
+        common,
+        folds,
+        *weights,
+        last if given is None else None,
+    )
+    variances = xp.asarray(variances)
+
+    tight = (1 - ROUNDING_SHARE) * hyper.tol
+    loose, lams = xp.full_like(folds.n, tight), given
     if lams is None:
-        share = criterion.tolerance * jnp.where(sample.p > MANY_VARIABLES, LOOSER, 1)
-        loose = jnp.maximum(tight, share * noise_level(folds.n, sample.p))
+        share = criterion.tolerance * xp.where(p > MANY_VARIABLES, LOOSER, 1)
+        loose = xp.maximum(tight, share * noise_level(folds.n, p))
         if len(loose) > 1 and config.method.quadratic:
             # The fold of all rows is not scored, so it waits for the final solve.
-            loose = loose.at[-1].set(jnp.inf)
+            loose = xp.where(last, math.inf, loose)
         # Exactly at the largest penalty, rounding could let an edge in.
-        lams = grid(grids.round_up(last_of(problems).lambda_max() * (1 + hyper.tol)))
-        lams = jnp.where(hyper.shows_dependence | (jnp.arange(len(lams)) == 0), lams, jnp.nan)
+        lams = grid(grids.round_up(xp.asarray(largest[-1]) * (1 + hyper.tol)))
+        lams = xp.where(hyper.shows_dependence | (xp.arange(len(lams)) == 0), lams, math.nan)
+    cov = sample.whole.train.rescaled(hyper.rescaling).matrix if criterion.rows == "all" else None
 
-    def solve(states: Any, lam: Array, phase: Array) -> tuple[Any, Report]:
-        def of_fold(problem: Problem, state: Any, tol: Array) -> tuple[Any, Report]:
-            return problem.solve(state, lam, tol, config.max_steps)
-
+    def solve(lines: Any, lam: Array, phase: Array) -> tuple[Any, Report, Array]:
         # The folds that are not reported only have to be good enough to choose by.
         final = phase == FINAL
-        tols = loose.at[-1].set(jnp.where(final, tight, loose)[-1])
-        tols = jnp.where(phase == DONE, jnp.inf, tols)
-        states, reports = _over_folds(config, of_fold, problems, states, tols)
-        worst = jnp.max(reports.status)
-        status = jnp.where(final & (worst <= Status.ROUNDING.value), reports.status[-1], worst)
-        return states, Report(status, jnp.sum(reports.steps, dtype=jnp.int32), reports.residual[-1])
+        tols = xp.where(phase == DONE, math.inf, xp.where(final & last, tight, loose))
+        static = criterion.measure, config.max_steps
+        lines, reports, measures = run.map(_solve_fold, static, (lam, cov), problems, lines, tols)
+        statuses, steps, residuals = map(xp.asarray, reports)
+        worst = statuses.max()
+        status = xp.where(final & (worst <= Status.ROUNDING.value), statuses[-1], worst)
+        return lines, Report(status, steps.sum(dtype="int32"), residuals[-1]), xp.asarray(measures)
 
-    def estimates(states: Any) -> Matrix:
-        return _over_folds(config, lambda problem, state: problem.estimate(state), problems, states)
-
-    variances = jax.vmap(lambda train: train.variances)(folds.train) * hyper.rescaling**2
-    units = jnp.where(hyper.standardised, 1, variances)
-
-    def loss(problem: Problem, state: Any, units: Array) -> Array:
-        losses = jnp.where(sample.mask, problem.loss(state), 0)
-        return bounded_loss(losses, units, hyper.cap) if config.method.dtrace else jnp.sum(losses)
-
-    cov = whole.train.rescaled(hyper.rescaling).matrix if criterion.rows == "all" else None
-    context = ScoreContext(cov, folds.share, whole.effective_n, sample.mask, hyper.gamma, noise)
-
-    def score(states: Any) -> tuple[Array, Array, Array]:
-        if criterion.rows == "folds":
-            return criterion.score(_over_folds(config, loss, problems, states, units), context)
-        return criterion.score(jax.vmap(densify)(estimates(states)), context)
-
-    start = _over_folds(config, lambda problem: problem.start(), problems)
+    units = xp.where(hyper.standardised, 1, variances)
+    cap = hyper.cap if config.method.dtrace else xp.full_like(hyper.cap, math.inf)
+    context = ScoreContext(
+        folds.share, folds.effective_n[-1], sample.mask, hyper.gamma, noise, units, cap
+    )
     # On a pattern that is too small a solve is of another problem, so its score must not be used.
     strict = config.layout.capacity is not None
-    states, choice = search(
-        solve, score, start, lams, criterion, context, given is not None, strict
-    )
-    found = estimates(states)
-    coarse = rounding_floor(entries(last_of(found))) > ROUNDING_SHARE * hyper.tol
-    return found, choice._replace(report=worsen_status(choice.report, coarse, Status.ROUNDING))
+    lines, choice = search(run, solve, starts, lams, criterion, context, given is not None, strict)
+    return problems, lines[0], variances, choice
 
 
-def tune_pilot(
-    config: Config, factors: Array | None, sample: Sample, hyper: Hyperparameters
-) -> Pilot:
+def _noting_rounding(choice: Choice, estimate: Matrix, tol: Array) -> Choice:
+    """An estimate may be so large that its own rounding breaks the tolerance."""
+    coarse = rounding_floor(numpy_for(tol).asarray(entries(estimate))) > ROUNDING_SHARE * tol
+    return choice._replace(report=worsen_status(choice.report, coarse, Status.ROUNDING))
+
+
+def _estimate(_: None, factors: Array | None, problem: Problem, state: Any) -> Matrix:
+    return problem.estimate(state)
+
+
+def _estimate_pilot(
+    width: int | None, factors: Array | None, _: None, problem: Problem, state: Any
+) -> tuple[Matrix, Array, Array]:
+    """With a `width` it is sparse: then whether that is too narrow, and the blocks of (2.1)."""
+    pilot, crowded = problem.estimate(state), jnp.array(False)
+    if width is None:
+        return pilot, crowded, jnp.int32(0)
+    if not isinstance(pilot, Columns):
+        crowded = jnp.max(jnp.count_nonzero(pilot, axis=1)) > width
+        pilot = compact(pilot, pilot != 0, width)
+    return pilot, crowded, blocks_needed(mutual_strength(pilot).used)
+
+
+def tune_pilot(run: SoloRunner, config: Config, sample: Sample, hyper: Hyperparameters) -> Pilot:
     """Choose lam0, by the held-out loss of the first stage."""
-    build, n, p = config.method.pilot, sample.whole.effective_n, sample.p
-    assert build is not None
-    ridge = _first_given(hyper.pilot_ridge, _of_variant(config, hyper, "pilot_ridge"), hyper.ridge)
-    problems = _over_folds(
-        config,
-        lambda fold: build(prepare(fold, hyper, ridge, p), Weights(factors), config.layout),
-        sample.folds,
-    )
+    xp, method, n, p = numpy_for(hyper.tol), config.method, sample.folds.effective_n[-1], sample.p
+    assert method.pilot is not None
+    ridge = _given_or_variants(config, hyper, "pilot_ridge")
+    ridge = xp.where(xp.isnan(ridge), hyper.ridge, ridge)
 
     def grid(largest: Array) -> Array:
-        chance_entries = _of_variant(config, hyper, "chance_entries")
-        return grids.cut_short(grids.around_guess(largest, n, p), chance_entries, n, p, ridge)
+        lams = grids.around_guess(largest, n, p)
+        if all(variant.chance_entries == math.inf for variant in method.variants):
+            return lams
+        most = _given_or_variants(config, hyper, "chance_entries")
+        least = run(grids.chance_level, None, most, n, p, ridge)
+        return xp.where(lams >= xp.minimum(least, lams[0]), lams, math.nan)
 
     given, noise = hyper.lam0, noise_level(n, p)
     if given is None and config.criterion.rows != "folds":
         # Such a criterion judges a graph, which a pilot is not. Theorem 1 gives its penalty.
         given = grids.INITIAL_GUESS * noise[None]
-    pilots, choice = _search(
-        problems, config._replace(criterion=PILOT_LOSS), sample, hyper, given, grid, noise
-    )
-    blocks, width = jnp.int32(0), config.layout.width
-    if width is not None and not config.layout.working_sets:
-        crowded = jnp.max(jnp.count_nonzero(pilots, axis=-1)) > width
-        choice = choice._replace(report=worsen_status(choice.report, crowded, Status.TOO_NARROW))
-        pilots = _over_folds(config, lambda pilot: compact(pilot, pilot != 0, width), pilots)
-    if isinstance(pilots, Columns) and config.method.sparse:
-        needs = _over_folds(
-            config, lambda pilot: blocks_needed(mutual_strength(pilot).used), pilots
-        )
-        blocks = jnp.max(needs)
-    return Pilot(pilots, choice, ridge, blocks)
+    own = config._replace(criterion=PILOT_LOSS), sample, hyper._replace(ridge=ridge)
+    problems, states, _, choice = _tune(run, *own, method.pilot, (None, None), given, grid, noise)
 
-
-def final_problems(
-    config: Config,
-    factors: Array | None,
-    sample: Sample,
-    hyper: Hyperparameters,
-    pilot: Pilot | None,
-) -> tuple[Any, Array]:
-    """Each fold's last stage, with the weights from its own pilot; and their offsets."""
-    papers = default_offset(sample.folds.n, sample.p)
-    own = _first_given(hyper.offset, _of_variant(config, hyper, "offset"))
-    offsets = jnp.where(jnp.isnan(own), papers, own)
-
-    def build(fold: Fold, pilot: Matrix | None, offset: Array) -> Problem:
-        weights = Weights(factors, pilot, offset, hyper.power)
-        return config.method.final(
-            prepare(fold, hyper, hyper.ridge, sample.p), weights, config.layout
-        )
-
-    pilots = None if pilot is None else pilot.folds
-    return _over_folds(config, build, sample.folds, pilots, offsets), offsets
+    width = config.layout.width if method.sparse else None
+    pilots, crowded, blocks = run.map(_estimate_pilot, width, None, problems, states)
+    report = worsen_status(choice.report, xp.asarray(crowded).any(), Status.TOO_NARROW)
+    choice = _noting_rounding(choice._replace(report=report), last_of(pilots), hyper.tol)
+    return Pilot(pilots, choice, ridge, xp.asarray(blocks).max())
 
 
 def tune_final(
-    config: Config,
-    factors: Array | None,
-    sample: Sample,
-    hyper: Hyperparameters,
-    pilot: Pilot | None,
+    run: SoloRunner, config: Config, sample: Sample, hyper: Hyperparameters, pilot: Pilot | None
 ) -> Selection:
     """Choose lam1, by the last stage's criterion. What the caller knows already is left out."""
-    problems, offsets = final_problems(config, factors, sample, hyper, pilot)
-    n, p, step, offset = sample.whole.effective_n, sample.p, config.criterion.step, offsets[-1]
+    xp, n, p = numpy_for(hyper.tol), sample.folds.effective_n[-1], sample.p
+    (offset, papers), step = offsets(config, sample, hyper), config.criterion.step
 
     def grid(largest: Array) -> Array:
         if pilot is None:
             return grids.around_guess(largest, n, p, step)
         # The paper's offset is meant to keep out the pairs that the pilot left out. Below this
         # penalty it would not, and an empty pilot could lead to any graph at all.
-        papers = jnp.isnan(_first_given(hyper.offset, _of_variant(config, hyper, "offset")))
-        return grids.even(largest, hyper.power, step, jnp.where(papers, offset**hyper.power, 0))
+        return grids.even(
+            largest, hyper.power, step, xp.where(papers, offset[-1] ** hyper.power, 0)
+        )
 
     # A false edge has a gradient, and a pilot entry, of about the noise's size.
     noise = noise_level(n, p) ** (1 if pilot is None else 1 + hyper.power)
-    estimates, choice = _search(problems, config, sample, hyper, hyper.lam1, grid, noise)
-    precision = last_of(estimates)
-    own = precision if pilot is None else last_of(pilot.folds)
-    squares = (off_diagonal(own) / jnp.max(jnp.abs(entries(own)), axis=1, keepdims=True)) ** 2
+    weights = None if pilot is None else pilot.folds, offset
+    problems, states, variances, choice = _tune(
+        run, config, sample, hyper, config.method.final, weights, hyper.lam1, grid, noise
+    )
+    precision = run(_estimate, None, *last_of((problems, states)))
+    choice = _noting_rounding(choice, precision, hyper.tol)
+
+    own = precision if pilot is None else jax.tree.map(xp.asarray, last_of(pilot.folds))
+    squares = (off_diagonal(own) / abs(entries(own)).max(axis=1, keepdims=True)) ** 2
     # A ridge d turns a precision t into t / (1 + d t), which is undone as far as is safe.
-    shrunk = jnp.maximum(diagonal(precision), diagonal(own))
-    kept = jnp.maximum(1 - hyper.ridge * noise_level(sample.whole.n, p) * shrunk, LEAST_KEPT)
+    shrunk = xp.maximum(diagonal(precision), diagonal(own))
+    kept = xp.maximum(1 - hyper.ridge * noise_level(sample.folds.n[-1], p) * shrunk, LEAST_KEPT)
     return Selection(
         precision,
         pilot=None if pilot is None else own,
         choice=choice,
-        offset=offset,
-        status=jnp.maximum(
-            choice.report.status, 0 if pilot is None else pilot.choice.report.status
-        ),
-        deviations=jnp.sqrt(sample.whole.train.variances) * hyper.rescaling,
-        diagonal=jnp.where(sample.mask, shrunk / kept, jnp.nan),
-        neighbours=jnp.sum(squares, axis=1) ** 2 / jnp.sum(squares**2, axis=1),
+        offset=offset[-1],
+        status=xp.maximum(choice.report.status, 0 if pilot is None else pilot.choice.report.status),
+        deviations=xp.sqrt(variances[-1]),
+        diagonal=xp.where(sample.mask, shrunk / kept, math.nan),
+        neighbours=squares.sum(axis=1) ** 2 / (squares**2).sum(axis=1),
     )

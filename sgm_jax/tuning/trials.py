@@ -4,7 +4,7 @@ A clean table takes one trial. The rules run in NumPy for a chunk of replicates,
 """
 
 import math
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -13,15 +13,13 @@ from jax import Array
 from sgm_jax.methods.catalog import Variant
 from sgm_jax.methods.problem import Layout
 from sgm_jax.methods.sgm import PAPER_RIDGE
+from sgm_jax.runtime.runners import Runner
 from sgm_jax.solver.solution import Status
 from sgm_jax.solver.trees import numpy_for
 from sgm_jax.tuning.criteria import LOSS_CAP
 from sgm_jax.tuning.folds import Sample
 from sgm_jax.tuning.settings import Penalties, Settings
 from sgm_jax.tuning.stages import Config, Hyperparameters, Selection
-
-if TYPE_CHECKING:
-    from sgm_jax.tuning.select import Runner
 
 # A ridge a shrinks a column by `a * diagonal` times the noise level. While that multiple is above
 # `FELT` on average, the next ridge is tried. On the paper's models it is below 0.15.
@@ -123,7 +121,7 @@ def _typical_variance(_: None, factors: None, sample: Sample) -> Array:
     return jnp.ldexp(jnp.ones_like(logs), 2 * (logs / 2).astype(jnp.int32))
 
 
-def first(run: "Runner", config: Config, sample: Sample, hyper: Hyperparameters) -> Trial:
+def first(run: Runner, config: Config, sample: Sample, hyper: Hyperparameters) -> Trial:
     """The defaults suit variances near 1. Other data are brought to that, or the ridge to them."""
     xp = numpy_for(hyper.ridge)
     if config.unit is not None:

@@ -152,9 +152,9 @@ def test_a_cpu_batches_no_lapack_call(monkeypatch, method):
     def recording(function, static, arguments, *_):
         lowered = jax.jit(partial(function, *static)).lower(*arguments)
         texts.append(lowered.as_text())
-        return jax.tree.map(lambda out: np.ones(out.shape, out.dtype), lowered.out_info)
+        return lambda *_: jax.tree.map(lambda out: np.ones(out.shape, out.dtype), lowered.out_info)
 
-    monkeypatch.setattr(programs, "run", recording)
+    monkeypatch.setattr(programs, "find", recording)
     with pytest.warns(ConvergenceWarning):
         fit(rows(), method=method, ridge=0.05, compute=Compute(dtype="float32"))
         simulate(

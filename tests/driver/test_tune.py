@@ -12,9 +12,10 @@ from bench import growth
 from bench.agreement import agreement
 from sgm_jax import Settings, Status, fit_covariance, sgm, tune
 from sgm_jax.methods.problem import Layout
+from sgm_jax.runtime.runners import Traced
 from sgm_jax.tuning import trials
 from sgm_jax.tuning.folds import from_covariances
-from sgm_jax.tuning.select import Traced, select
+from sgm_jax.tuning.select import select
 
 HUB = block_diag(growth.covariance("hub", 5), np.eye(P - 5))
 TRUTHS = np.linalg.inv([HUB, toeplitz(0.97 ** np.arange(P))])

@@ -23,7 +23,8 @@ def scaled(factor, values):
 
 
 def run(factor=2):
-    return programs.run(scaled, (factor,), (np.ones(3, np.float32),), jax.devices()[0]).tolist()
+    ones = np.ones(3, np.float32)
+    return programs.find(scaled, (factor,), (ones,), jax.devices()[0])(ones).tolist()
 
 
 @pytest.fixture

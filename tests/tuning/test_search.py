@@ -7,28 +7,39 @@ import pytest
 
 from bench.problems import random_table
 from bench.search import MARGINS, shortfall
+from sgm_jax.runtime.runners import Traced
+from sgm_jax.runtime.stepwise import Stepwise
 from sgm_jax.solver.solution import Report
 from sgm_jax.tuning.criteria import CRITERIA, ScoreContext
 from sgm_jax.tuning.search import search
 
 # The noise level lies 4 halvings below the top of the grid.
-KNOWN = ScoreContext(None, jnp.ones(1), n=100.0, mask=jnp.ones(20, bool), gamma=0.5, noise=2.0**-4)
+KNOWN = ScoreContext(np.ones(1), np.float32(100), np.ones(20, bool), 0.5, 2.0**-4, None, None)
 
 
 def run(criterion, depths, scores, error=0.0):
-    """The halvings below the top at which the search ends, and the number of penalties tried."""
-    rule = CRITERIA[criterion]
+    """The halvings below the top at which the search ends, and the number of penalties tried.
 
-    def solve(state, lam, final):
-        return -jnp.log2(lam), Report(jnp.int32(0), jnp.int32(1), jnp.float32(0))
+    Both must be the same in JAX and in NumPy.
+    """
 
-    def score(state):
-        value = jnp.interp(state, jnp.array(depths, float), jnp.array(scores, float))
-        return jnp.where(value > 1e6, jnp.inf, value), jnp.float32(error), jnp.zeros(1)
+    def searched(xp, runner):
+        def solve(state, lam, phase):
+            return -xp.log2(lam), Report(xp.int32(0), xp.int32(1), xp.float32(0)), -xp.log2(lam)
 
-    grid = jnp.exp2(-rule.step * jnp.arange(80))
-    state, tuned = jax.jit(lambda: search(solve, score, jnp.float32(0), grid, rule, KNOWN))()
-    return float(state), int(np.isfinite(tuned.curve.lam).sum())
+        def score(depth, context):
+            value = xp.interp(depth, xp.array(depths, float), xp.array(scores, float))
+            return xp.where(value > 1e6, np.inf, value), xp.float32(error), xp.zeros(1)
+
+        rule, known = CRITERIA[criterion]._replace(score=score), jax.tree.map(xp.asarray, KNOWN)
+        grid = xp.exp2(-rule.step * xp.arange(80, dtype="float32"))
+        state, tuned = search(runner, solve, xp.float32(0), grid, rule, known)
+        return state, xp.isfinite(tuned.curve.lam).sum()
+
+    end, tried = jax.jit(lambda: searched(jnp, Traced()))()
+    with np.errstate(all="ignore"):
+        assert searched(np, Stepwise(None, map)) == (pytest.approx(float(end), abs=1e-4), tried)
+    return float(end), int(tried)
 
 
 @pytest.mark.parametrize(
