@@ -126,6 +126,8 @@ def _compiler_options(plan: Plan) -> tuple[tuple[str, Any], ...]:
     if plan.rows <= LONGEST_PLAIN_SUM:
         # It takes a sum out of the loop that makes its terms, to add them up in a tree.
         passes.append("tree_reduction_rewriter")
+    if plan.rows <= LONGEST_PLAIN_SUM and not plan.stepwise:
+        # It hands sums to a library, which needs no compiling but has their terms written out.
         options["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
     if plan.threads > 1 or plan.fold_threads == host.cores() or plan.small:
         # Sharing out an operation would only add waiting: it is small, or every core has work.

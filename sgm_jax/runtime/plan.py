@@ -27,8 +27,8 @@ WIDEST = 1024
 MOST_RETRIES = 3
 # Up to this p, one solve is too small to keep a core busy, and a replicate's folds go together.
 VECTORISE_UP_TO = 24
-# From this p on, a fold takes longer to solve than to hand to another thread.
-THREADS_FROM = 48
+# Below this p, a fold takes less time to solve than to launch, so all folds go in one program.
+FOLDS_APART_FROM = 64
 # A tolerance below this is out of float32's reach.
 FLOAT32_TOL = 1e-5
 # If a job needs several chunks on an accelerator, one is prepared while the other is solved.
@@ -242,7 +242,7 @@ def make_plan(shape: Shape, compute: Compute) -> Plan:
     # A CPU must not batch a factorisation: see `factorising`.
     tiny = p <= VECTORISE_UP_TO and method.quadratic
     stepwise = few and schedule == CPU and not several
-    spare_cores = min(host.cores() // shape.replicates, shape.folds) if p >= THREADS_FROM else 1
+    spare_cores = min(host.cores() // shape.replicates, shape.folds) if p >= FOLDS_APART_FROM else 1
     plan = Plan(
         schedule=CPU_ONCE if stepwise else schedule,
         p=p,

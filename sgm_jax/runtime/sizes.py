@@ -5,7 +5,7 @@ from collections.abc import Hashable
 from functools import lru_cache
 
 # Multiples of a vector's 16 lanes. They are closer where a step is dense, and costs the cube of p.
-COLUMNS = (24, 32, 48, 64, 96, 112, 128, 160, 192, 256, 384, 512, 768, 1024)
+COLUMNS = (32, 64, 96, 112, 128, 160, 256, 384, 512, 768, 1024)
 # A table is padded to at least this many cells, which cost about a millisecond for each fold.
 FEWEST_CELLS = 2**15
 # Up to this many its rows are padded to a power of 2, and beyond that by an eighth at most.

@@ -14,7 +14,12 @@ from numpy.typing import DTypeLike, NDArray
 
 from sgm_jax.runtime import devices
 from sgm_jax.runtime.devices import Chunk
-from sgm_jax.runtime.runners import Kernel, Step
+from sgm_jax.runtime.plan import FOLDS_APART_FROM
+from sgm_jax.runtime.runners import Kernel, Step, Traced
+
+
+def _together(static: tuple[Kernel, Any], shared: Any, common: Any, *each: Any) -> Any:
+    return Traced(shared).map(*static, common, *each)
 
 
 class Unstacked:
@@ -56,6 +61,8 @@ class Stepwise:
             return stage(self, static, *self._in_type(arguments))
 
     def map(self, kernel: Kernel, static: Any, common: Any, *each: Any) -> Any:
+        if self.chunk.plan.p < FOLDS_APART_FROM:
+            return self(_together, (kernel, static), common, *each)
         common, each = self._in_type((common, each))
         leaves, structure = jax.tree.flatten(each)
         calls = [

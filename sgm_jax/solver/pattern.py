@@ -88,7 +88,9 @@ def arrange(columns: Columns, capacity: int) -> Pattern:
     """Pack a symmetric set of used slots that needs at most `capacity` blocks."""
     used = columns.used
     (p, width), count = used.shape, segments_needed(used)
-    first = jnp.cumsum(count) - count
+    # Where each column's segments, and its blocks, end.
+    ends, block_ends = jnp.cumsum(jnp.stack([count, count**2]), axis=1)
+    first = ends - count
     # By Cauchy-Schwarz, the blocks bound the segments.
     segments = math.isqrt(p * capacity)
     own = jnp.arange(segments * LANES, dtype=jnp.int32)
@@ -108,10 +110,11 @@ def arrange(columns: Columns, capacity: int) -> Pattern:
     listed = Columns(row.reshape(-1, LANES), jnp.where(filled, own, 0).reshape(-1, LANES))
     mirror = jnp.where(filled, transposed(listed, owner[::LANES], p).ravel(), own)
 
-    column = jnp.repeat(columns.column, count**2, total_repeat_length=capacity)
-    within = jnp.arange(capacity, dtype=jnp.int32) - (jnp.cumsum(count**2) - count**2)[column]
-    target, source = jnp.divmod(within, count[column])
+    blocks = jnp.arange(capacity, dtype=jnp.int32)
+    column = jnp.searchsorted(block_ends[:-1], blocks, side="right")
+    size, first = pick(count, column), pick(first, column)
+    target, source = jnp.divmod(blocks - pick(block_ends, column) + size**2, size)
     # Spare blocks write past the last segment, where their sums are dropped.
-    target = jnp.where(target < count[column], first[column] + target, segments)
-    source = jnp.minimum(first[column] + source, segments - 1)
+    target = jnp.where(target < size, first + target, segments)
+    source = jnp.minimum(first + source, segments - 1)
     return Pattern(columns.index, origin, row, owner, mirror, target, source)

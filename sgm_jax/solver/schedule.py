@@ -63,7 +63,7 @@ CPU = Schedule(
     pattern_above=64,
 )
 # For a program that runs only a few times, each loop less is worth more than its speed.
-CPU_ONCE = CPU._replace(sheds_above=160, widening=4)
+CPU_ONCE = CPU._replace(sheds_above=160, widening=3)
 # Not measured: `bench.ledger` chose these, and `bench.gpu` times each both ways. A tile fills the
 # device, and each test of a condition waits for the host.
 ACCELERATOR = Schedule(
