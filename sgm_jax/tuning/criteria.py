@@ -103,8 +103,9 @@ class Criterion(NamedTuple):
             whether it is asked for the first time.
         step: That of its grid, in log2.
         refinements: The most penalties to try after the grid.
-        tolerance: While it searches, a solve stops at this share of the noise in the gradient. At
-            this default, 98% of choices are the same whatever the solver.
+        tolerances: While it searches, a solve stops at this share of the noise in the gradient: up
+            to `MANY_VARIABLES`, and beyond. At the first, 98% of choices are the same whatever the
+            solver. The second saves a third of the time.
         ranks_fits: Whether its scores can be compared between ridges or variants of a method.
     """
 
@@ -116,7 +117,7 @@ class Criterion(NamedTuple):
     refine: Callable[[Curve, ScoreContext, Array], Array]
     step: float
     refinements: int
-    tolerance: float = 0.015
+    tolerances: tuple[float, float] = (0.01, 0.05)
     ranks_fits: bool = True
 
 
@@ -391,7 +392,7 @@ CRITERIA = {
         _most_promising_gap,
         2 * SHORT_STEP,
         20,
-        0.004,
+        (0.004, 0.013),
     ),
     "stars": Criterion(
         "subsamples",
@@ -402,10 +403,10 @@ CRITERIA = {
         _towards_instability,
         2 * SHORT_STEP,
         3,
-        0.005,
+        (0.005, 0.016),
         ranks_fits=False,
     ),
 }
 # A pilot's penalty matters little to the risk, but any change in it changes some edges. So among
 # few variables it keeps to its grid where it can.
-PILOT_LOSS = CRITERIA["loss"]._replace(refine=_towards_least_pilot_loss, tolerance=0.03)
+PILOT_LOSS = CRITERIA["loss"]._replace(refine=_towards_least_pilot_loss, tolerances=(0.01, 0.1))

@@ -39,8 +39,9 @@ from sgm_jax.tuning.search import DONE, FINAL, Choice, search
 
 # This share of the tolerance is left for rounding, so that it holds when checked in float64.
 ROUNDING_SHARE = 0.25
-# Beyond `MANY_VARIABLES`, a search saves a third of its time by solving this much less closely.
-LOOSER = 3.3
+# At the tolerance, one graph in 30 has an edge that another solver would leave out. So up to
+# `MANY_VARIABLES`, the solve at a penalty that was searched for aims at this share of it.
+CLOSER = 0.15
 # A precision that the ridge has cut to less than this share tells little more of its true size.
 LEAST_KEPT = 0.1
 
@@ -221,11 +222,12 @@ def _tune(
     )
     variances = xp.asarray(variances)
 
-    tight = (1 - ROUNDING_SHARE) * hyper.tol
-    loose, lams = xp.full_like(folds.n, tight), given
+    accepted = (1 - ROUNDING_SHARE) * hyper.tol
+    tight, loose, lams = accepted, xp.full_like(folds.n, accepted), given
     if lams is None:
-        share = criterion.tolerance * xp.where(p > MANY_VARIABLES, LOOSER, 1)
-        loose = xp.maximum(tight, share * noise_level(folds.n, p))
+        few = p <= MANY_VARIABLES
+        tight = xp.where(few & config.method.quadratic, CLOSER * hyper.tol, accepted)
+        loose = xp.maximum(accepted, xp.where(few, *criterion.tolerances) * noise_level(folds.n, p))
         if len(loose) > 1 and config.method.quadratic:
             # The fold of all rows is not scored, so it waits for the final solve.
             loose = xp.where(last, math.inf, loose)
@@ -241,6 +243,8 @@ def _tune(
         static = criterion.measure, config.max_steps
         lines, reports, measures = run.map(_solve_fold, static, (lam, cov), problems, lines, tols)
         statuses, steps, residuals = map(xp.asarray, reports)
+        enough = (residuals <= accepted) & (statuses <= Status.STEP_LIMIT.value)
+        statuses = xp.where(enough, Status.CONVERGED.value, statuses)
         worst = statuses.max()
         status = xp.where(final & (worst <= Status.ROUNDING.value), statuses[-1], worst)
         return lines, Report(status, steps.sum(dtype="int32"), residuals[-1]), xp.asarray(measures)
