@@ -26,7 +26,7 @@ class Schedule(NamedTuple):
         saturation: A batch with more entries than this is cut down as its members finish.
         sheds_above: Beyond this p, the last of a dense pilot's columns go on without the others.
         tile_entries, tile_columns: The most entries and columns to work on at once.
-        widening: About the ratio between the widths of a working set's tiles.
+        widths: Those of a working set's tiles, below its own. Each is compiled.
         dense_up_to: The largest p at which dense products are faster than working sets.
         pattern_above: Beyond this p, the second stage keeps to the pilot's pattern.
     """
@@ -41,7 +41,7 @@ class Schedule(NamedTuple):
     sheds_above: int
     tile_entries: int
     tile_columns: int
-    widening: int
+    widths: tuple[int, ...]
     dense_up_to: int
     pattern_above: int
 
@@ -58,12 +58,12 @@ CPU = Schedule(
     sheds_above=80,
     tile_entries=2**17,
     tile_columns=64,
-    widening=2,
+    widths=(16, 32, 48, 80, 128, 256, 512),
     dense_up_to=160,
     pattern_above=64,
 )
 # For a program that runs only a few times, each loop less is worth more than its speed.
-CPU_ONCE = CPU._replace(sheds_above=160, widening=3)
+CPU_ONCE = CPU._replace(sheds_above=160, widths=(32, 96, 256, 512))
 # Not measured: `bench.ledger` chose these, and `bench.gpu` times each both ways. A tile fills the
 # device, and each test of a condition waits for the host.
 ACCELERATOR = Schedule(
@@ -77,7 +77,7 @@ ACCELERATOR = Schedule(
     sheds_above=160,
     tile_entries=2**25,
     tile_columns=2**25,
-    widening=2,
+    widths=(32, 64, 128, 256, 512),
     dense_up_to=1500,
     pattern_above=160,
 )

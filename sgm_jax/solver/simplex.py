@@ -14,6 +14,7 @@ from jax import Array
 from sgm_jax.solver import loops
 from sgm_jax.solver.penalty import violation
 from sgm_jax.solver.products import FEWEST_ROWS, matmul
+from sgm_jax.solver.schedule import LANES
 from sgm_jax.solver.solution import Report, Status, largest, set_status
 from sgm_jax.solver.tableau import (
     RUNNING,
@@ -24,7 +25,6 @@ from sgm_jax.solver.tableau import (
     refine,
     support,
 )
-from sgm_jax.solver.tiles import size_buckets
 
 # Problems that pivot together: they share each pass over cov, and wait for the slowest.
 TILE = FEWEST_ROWS
@@ -42,6 +42,12 @@ class Vertex(NamedTuple):
 def origin(targets: Array) -> Vertex:
     """The vertex theta = 0, y = 0."""
     return Vertex(jnp.zeros_like(targets), jnp.tile(jnp.zeros_like(targets), 2))
+
+
+def _widths(widest: int) -> list[int]:
+    """They about double, in whole vectors."""
+    half = LANES * -(-widest // (2 * LANES))
+    return [*_widths(half), widest] if NARROWEST <= half < widest else [widest]
 
 
 def dual_simplex(
@@ -75,7 +81,7 @@ def dual_simplex(
     steps = jnp.zeros(count, jnp.int32)
     report = Report(jnp.full_like(steps, status), steps, jnp.full(count, jnp.inf, cov.dtype))
     vertex = start._replace(theta=start.theta * scale)
-    for stage in size_buckets(NARROWEST, min(width, p)):
+    for stage in _widths(min(width, p)):
         fits = jnp.count_nonzero(vertex.sign[:, :p], axis=1) <= stage
         pending = fits & (report.status == Status.TOO_NARROW.value)
         vertex, report, _ = loops.while_loop(

@@ -9,7 +9,7 @@ from jax import Array, lax
 
 from sgm_jax.solver import loops
 from sgm_jax.solver.columns import pick
-from sgm_jax.solver.schedule import CPU, LANES, current
+from sgm_jax.solver.schedule import CPU, current
 
 # With fewer columns a tile costs more to gather and scatter than to solve.
 SMALLEST_TILE = 4
@@ -26,14 +26,6 @@ def product_size(p: int, columns: int) -> int:
     """The `tile_size` for products with a p x p covariance."""
     # Past a few thousand variables no tile fits the cache, and a small one starves the product.
     return min(columns, max(tile_size(p, columns), CPU.tile_columns))
-
-
-def size_buckets(narrowest: int, widest: int, ratio: int = 2) -> list[int]:
-    """Widths that grow by about this ratio up to `widest`. Each is compiled, so there are few."""
-    less = LANES * -(-widest // (ratio * LANES))
-    return (
-        [*size_buckets(narrowest, less, ratio), widest] if narrowest <= less < widest else [widest]
-    )
 
 
 def over_tiles[State](

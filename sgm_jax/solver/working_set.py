@@ -28,10 +28,8 @@ from sgm_jax.solver.hessians import row_inner
 from sgm_jax.solver.penalty import weigh
 from sgm_jax.solver.schedule import current, unfused
 from sgm_jax.solver.solution import Report, Status, largest, worsen_status
-from sgm_jax.solver.tiles import over_tiles, product_size, size_buckets, tile_size
+from sgm_jax.solver.tiles import over_tiles, product_size, tile_size
 
-# A narrower tile is no faster, and each width has to be compiled.
-NARROWEST = 32
 # One step down a path, about two entries join a column for each that violates at first. Under a
 # common factor nearly all violate and few join, so a column at most doubles, or takes in 24.
 GROWTH, LEAST_GROWTH = 2, 24
@@ -127,7 +125,7 @@ def minimise_columns(
 ) -> tuple[WorkingSet, Report]:
     """Solve the columns of `state`, starting from it."""
     count, widest = state.columns.index.shape
-    widths = size_buckets(NARROWEST, widest, current().widening)
+    widths = [*(width for width in current().widths if width < widest), widest]
     Round = tuple[WorkingSet, Array, Array, Report]
 
     def round_(carry: Round) -> Round:
