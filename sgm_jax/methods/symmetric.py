@@ -155,13 +155,15 @@ def sgm_problem(fold: Fold, weights: Weights, layout: Layout) -> Problem:
         )
         return GrowingProblem(lasso, fold.held_out, layout.capacity)
     pattern = arrange(listed, layout.capacity)
-    own = inverse_power(unfused(pattern.pack(listed.value, 1)), weights.offset, weights.power)
+    own = unfused(
+        inverse_power(unfused(pattern.pack(listed.value, 1)), weights.offset, weights.power)
+    )
     if weights.factors is not None:
         own = weigh(own, pick(weights.factors, pattern.column, pattern.row))
     own = jnp.where(pattern.diagonal, 0, jnp.where(pattern.filled, own, jnp.inf))
     return PilotPatternProblem(
         lasso_on(fold.train, pattern, own),
-        hessian_on(fold.held_out, pattern),
+        hessian_on(jax.tree.map(unfused, fold.held_out), pattern),
         ColumnLassos(fold.train, weights.factors, regress=False),
         other_weight,
     )

@@ -119,7 +119,7 @@ def on_any_platform[**Arguments, Result](
 
 
 def unfused(values: Array) -> Array:
-    """The same values, which must not be negative, written out before they are used.
+    """The same values, written out before they are used.
 
     XLA's CPU backend fuses the making of an operand into each gather and scatter that reads it,
     and then vectorises neither. It drops `lax.optimization_barrier` before it fuses.
@@ -127,4 +127,4 @@ def unfused(values: Array) -> Array:
     if scheduled.value is None or not scheduled.value.gathers:
         return values
     # A loop whose condition is never true.
-    return lax.while_loop(lambda values: values.ravel()[0] < 0, jnp.abs, values)
+    return lax.while_loop(lambda values: jnp.abs(values.ravel()[0]) < 0, jnp.negative, values)

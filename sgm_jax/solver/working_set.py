@@ -12,10 +12,12 @@ import jax.numpy as jnp
 from jax import Array
 
 from sgm_jax.solver import loops
+from sgm_jax.solver.batching import when
 from sgm_jax.solver.candidates import BUCKETS, row_maxima, strongest
 from sgm_jax.solver.column_lassos import ColumnLassos
 from sgm_jax.solver.columns import Columns, pick, place, running_count
 from sgm_jax.solver.fista import (
+    RUNAWAY_FLOOR,
     can_improve,
     descend,
     reachable,
@@ -80,10 +82,13 @@ def _solve_tile(
 
     terms = lasso.hessian.diagonal * x
     own = rounding_floor(terms)
-    # A regression is always bounded.
-    if not problem.regress:
+
+    def unbounded() -> Array:
         size, bend = row_inner(x, terms), row_inner(x, lasso.hessian.times(x))
-        own = jnp.where(jnp.any(runs_away(size, bend, own) & (size > 0)), jnp.inf, own)
+        return jnp.where(jnp.any(runs_away(size, bend, own) & (size > 0)), jnp.inf, own)
+
+    # A regression is always bounded.
+    noise = own if problem.regress else when(own > RUNAWAY_FLOOR, unbounded, own)
 
     slots = jnp.arange(width, dtype=jnp.int32)
     keep = (x != 0) | (slots == 0)
@@ -94,7 +99,7 @@ def _solve_tile(
         place(whole.ravel(), position.ravel(), part.ravel()).reshape(whole.shape)
         for whole, part in zip(columns, (tile.index, x), strict=True)
     )
-    return Columns(index, value), jnp.maximum(most_steps, steps), jnp.maximum(floor, own)
+    return Columns(index, value), jnp.maximum(most_steps, steps), jnp.maximum(floor, noise)
 
 
 def _check_tile(

@@ -19,6 +19,8 @@ DEPTH, POINTS = 1e-8, 28
 LATTICE, FINE_LATTICE = 8, 64
 # The best penalty of a first stage is usually near this multiple of sqrt(log p / n).
 INITIAL_GUESS = 0.7
+# A step covers this share of the way to it. Half took one more solve, for the same risk.
+APPROACH = 0.7
 # Past the best penalty of a first stage, one short step doubles the support. Between long steps a
 # held-out loss is still close to a parabola.
 SHORT_STEP, LONG_STEP = 0.25, 1.25
@@ -41,7 +43,7 @@ def _penalties(largest: Array, depths: Array, deepest: Array | float) -> Array:
 
 
 def around_guess(largest: Array, n: Array, p: Array, longest: float = LONG_STEP) -> Array:
-    """Steps that halve the distance to the initial guess, and lengthen again beyond it."""
+    """Steps that close in on the initial guess, and lengthen again beyond it."""
     xp = numpy_for(largest)
     guess = xp.nan_to_num(xp.log2(largest / (INITIAL_GUESS * noise_level(n, p))))
     # With fewer rows than variables, even a short step too far is the dearest solve of all.
@@ -50,7 +52,9 @@ def around_guess(largest: Array, n: Array, p: Array, longest: float = LONG_STEP)
 
     def deeper(depth: Array) -> Array:
         shortest = xp.where(depth > wary_beyond, 1 / LATTICE, SHORT_STEP).astype(depth.dtype)
-        return depth + snap(xp.minimum(xp.maximum(abs(guess - depth) / 2, shortest), longest))
+        return depth + snap(
+            xp.minimum(xp.maximum(APPROACH * abs(guess - depth), shortest), longest)
+        )
 
     depths = loops.orbit(deeper, xp.zeros_like(largest), round(POINTS * LONG_STEP / longest))
     return _penalties(largest, depths, -math.log2(DEPTH))
