@@ -16,11 +16,12 @@ from sgm_jax.runtime import devices, programs, sizes
 from sgm_jax.runtime.devices import Chunk
 from sgm_jax.runtime.plan import Plan, Shape
 from sgm_jax.runtime.stepwise import run_stepwise
-from sgm_jax.tuning import folds, trials
+from sgm_jax.tuning import folds
+from sgm_jax.tuning.config import Config, Hyperparameters, configure, hyperparameters
 from sgm_jax.tuning.folds import Preprocessing, Sample, Table
 from sgm_jax.tuning.select import select
 from sgm_jax.tuning.settings import Settings
-from sgm_jax.tuning.stages import Config, Hyperparameters, Selection
+from sgm_jax.tuning.stages import Selection
 
 # From a chunk and its replicates' numbers: to their arrays on the devices; and, by their places in
 # the chunk, the metadata of those that can be fitted and the reasons of those that cannot.
@@ -70,9 +71,9 @@ def set_up(
     layout = Layout(width, plan.working_sets, None, growth, least_blocks, mesh)
     if shows_dependence is None:
         shows_dependence = np.ones(len(replicates), bool)
-    hyper = trials.hyperparameters(settings, shows_dependence, plan.p, replicates)
+    hyper = hyperparameters(settings, shows_dependence, plan.p, replicates)
     hyper = hyper._replace(lam0=_padded(hyper.lam0), lam1=_padded(hyper.lam1))
-    return trials.configure(settings, layout), hyper
+    return configure(settings, layout), hyper
 
 
 def _padded(grids: Floats | None) -> Floats | None:

@@ -31,12 +31,12 @@ from sgm_jax.solver.loops import alike
 from sgm_jax.solver.schedule import on_any_platform
 from sgm_jax.solver.solution import Status
 from sgm_jax.solver.spectrum import eigh
-from sgm_jax.tuning import trials
+from sgm_jax.tuning.config import Config, Hyperparameters, configure, hyperparameters
 from sgm_jax.tuning.folds import from_covariances
 from sgm_jax.tuning.repair import LARGEST_PROJECTED
 from sgm_jax.tuning.select import select
 from sgm_jax.tuning.settings import Settings, takes_settings
-from sgm_jax.tuning.stages import Config, Hyperparameters, Selection
+from sgm_jax.tuning.stages import Selection
 
 
 class Tuned(NamedTuple):
@@ -94,8 +94,8 @@ def tune(
         raise ValueError(f"tune is for the method sgm; for {settings.method}, use fit_covariance")
     if any(np.ndim(getattr(settings, name)) > 1 for name in ("lam0", "lam1")):
         raise ValueError("tune takes one grid for each penalty; use jax.vmap for several")
-    hyper = trials.hyperparameters(settings, jnp.array(False), jnp.shape(cov)[-1])
-    config = trials.configure(settings, Layout())
+    hyper = hyperparameters(settings, jnp.array(False), jnp.shape(cov)[-1])
+    config = configure(settings, Layout())
     return _tune(config, bool(settings.standardize), cov, n, validation, hyper)
 
 

@@ -51,8 +51,7 @@ def batched[Function: Callable[..., Any]](**axes: int | None) -> Callable[[Funct
                 result = function(**(given | own))
                 if not hasattr(result, "status") or result.status.ndim:
                     return result
-                solved = result.status <= Status.ROUNDING.value
-                return result._replace(precision=fail_derivative(result.precision, solved, own))
+                return failing_with(result, own)
 
             # An argument is not copied along an axis that it lacks, so its own work is done once.
             for back, size in enumerate(reversed(batch), 1):
@@ -68,6 +67,13 @@ def batched[Function: Callable[..., Any]](**axes: int | None) -> Callable[[Funct
         return over_batch  # type: ignore[return-value]
 
     return decorate
+
+
+def failing_with[Result: Any](result: Result, causes: Any) -> Result:
+    """The result, whose derivative in each of these arguments is NaN if its solve failed."""
+    solved = result.status <= Status.ROUNDING.value
+    failing: Result = result._replace(precision=fail_derivative(result.precision, solved, causes))
+    return failing
 
 
 def floats(name: str, value: ArrayLike) -> Array:

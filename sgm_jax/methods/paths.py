@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,27 +11,33 @@ from jax.typing import ArrayLike
 
 from sgm_jax.methods import arguments
 from sgm_jax.methods.glasso import solve_glasso
-from sgm_jax.methods.pilot import solve_pilot
+from sgm_jax.methods.pilot import pilot_from, pilot_start
 from sgm_jax.methods.sgm import PAPER_RIDGE, both_stages, on_correlation_scale, weights_after
 from sgm_jax.methods.symmetric import solve_sgm
 from sgm_jax.solver.line import Line, extended, open_line, start_at
 from sgm_jax.solver.loops import alike
 from sgm_jax.solver.solution import Solution
+from sgm_jax.solver.trees import tree_where
 
 
 def _down(
-    solve: Callable[[Array, Array], Solution], lams: Array, start: Array, linear: bool = True
+    solve: Callable[[Array, Any], tuple[Solution, Any]],
+    lams: Array,
+    start: Any,
+    linear: bool = True,
 ) -> Solution:
-    """`solve(lam, start)` from the largest penalty down. The results are in the order of `lams`.
+    """Solve from the largest penalty down. The results are in the order of `lams`.
 
-    If the path is piecewise `linear`, each solve starts on the line through the last two.
+    Args:
+        solve: From a penalty and a state, to the solution and the state at it.
+        linear: The path is piecewise linear, so a solve starts on the line through the last two.
     """
 
     def step(line: Line, lam: Array) -> tuple[Line, Solution]:
         fixed = lax.stop_gradient(lam)
-        solution = solve(lam, start_at(line, fixed))
+        solution, state = solve(lam, start_at(line, fixed))
         sound = solution.converged
-        found = lax.stop_gradient(jnp.where(sound, solution.precision, line[0]))
+        found = tree_where(sound, lax.stop_gradient(state), line[0])
         return extended(line, found, jnp.where(sound, fixed, 0), sound & linear), solution
 
     order, line = jnp.argsort(-lams), alike(open_line(lax.stop_gradient(start)), lams)
@@ -72,11 +79,20 @@ def solve_path(
     """
     cov = arguments.covariance(cov)
 
-    def solve(lam: Array, start: Array) -> Solution:
-        solver = solve_pilot if weights is None else partial(solve_sgm, weights=weights)
-        return solver(cov, lam, tol=tol, max_steps=max_steps, start=start, width=width)
+    def pilot(lam: Array, state: Any) -> tuple[Solution, Any]:
+        solution, state = pilot_from(state, cov, lam, tol, max_steps)
+        return arguments.failing_with(solution, (cov, lam)), state
 
-    return _down(solve, arguments.vector("lams", lams, cov), _empty_graph(cov))
+    def symmetric(lam: Array, start: Array) -> tuple[Solution, Array]:
+        solution = solve_sgm(
+            cov, lam, weights, tol=tol, max_steps=max_steps, start=start, width=width
+        )
+        return solution, solution.precision
+
+    lams = arguments.vector("lams", lams, cov)
+    if weights is None:
+        return _down(pilot, lams, pilot_start(cov, None, width))
+    return _down(symmetric, lams, _empty_graph(cov))
 
 
 @partial(jax.jit, static_argnames="max_steps")
@@ -108,8 +124,9 @@ def glasso_path(
     """
     cov = arguments.covariance(cov)
 
-    def solve(lam: Array, start: Array) -> Solution:
-        return solve_glasso(cov, lam, weights, tol=tol, max_steps=max_steps, start=start)
+    def solve(lam: Array, start: Array) -> tuple[Solution, Array]:
+        solution = solve_glasso(cov, lam, weights, tol=tol, max_steps=max_steps, start=start)
+        return solution, solution.precision
 
     return _down(solve, arguments.vector("lams", lams, cov), _empty_graph(cov), linear=False)
 

@@ -124,27 +124,39 @@ def solve_pilot(
      [-0.47  1.13]]
     """
     cov = arguments.covariance(cov)
+    return pilot_from(pilot_start(cov, start, width), cov, lam, tol, max_steps)[0]
+
+
+def pilot_start(cov: Array, start: ArrayLike | None, width: int | None) -> Array | WorkingSet:
+    """The solver's state at a user's start, or at the empty graph."""
+    (cov,) = arguments.harmless(arguments.is_valid(cov), cov)
+    x = arguments.warm_start(start, cov).T
+    if width is None:
+        return x
+    width = arguments.slots(width, cov)
+    columns = (
+        diagonal_columns(jnp.diagonal(x), width) if start is None else compact(x, x != 0, width)
+    )
+    return open_working_set(columns)
+
+
+def pilot_from(
+    state: Array | WorkingSet, cov: Array, lam: ArrayLike, tol: ArrayLike | None, max_steps: int
+) -> tuple[Solution, Array | WorkingSet]:
+    """`solve_pilot` from a solver's state, and the state at its solution."""
     lam = arguments.scalar(lam, cov)
     valid = arguments.is_valid(cov, lam)
     cov, lam = arguments.harmless(valid, cov, lam)
-    tol, x = arguments.tolerance(tol, cov), arguments.warm_start(start, cov).T
     problem = ColumnLassos(DenseCovariance(cov), None, regress=False)
-    fixed, fixed_lam, x, tol = lax.stop_gradient((problem, lam, x, tol))
+    fixed, fixed_lam, tol = lax.stop_gradient((problem, lam, arguments.tolerance(tol, cov)))
 
-    if width is None:
-        x, report = on_any_platform(minimise)(dense_columns(fixed, fixed_lam), x, tol, max_steps)
-        x = with_derivative(dense_columns(problem, lam), arguments.finite(x), report.solved)
-        return arguments.solution(x.T, report, valid)
-
-    width = arguments.slots(width, cov)
-    columns = diagonal_columns(jnp.diagonal(x), width)
-    if start is not None:
-        columns = compact(x, x != 0, width)
-    state, report = on_any_platform(minimise_columns)(
-        fixed, fixed_lam, open_working_set(columns), tol, max_steps
-    )
-    columns = state.columns
-    value = with_derivative(
-        problem.restrict(columns, lam), arguments.finite(columns.value), report.solved
-    )
-    return arguments.solution(densify(Columns(columns.index, value)).T, report, valid)
+    if isinstance(state, WorkingSet):
+        state, report = on_any_platform(minimise_columns)(fixed, fixed_lam, state, tol, max_steps)
+        index, value = state.columns
+        lasso = problem.restrict(state.columns, lam)
+        x = densify(Columns(index, with_derivative(lasso, arguments.finite(value), report.solved)))
+    else:
+        lasso = dense_columns(fixed, fixed_lam)
+        state, report = on_any_platform(minimise)(lasso, state, tol, max_steps)
+        x = with_derivative(dense_columns(problem, lam), arguments.finite(state), report.solved)
+    return arguments.solution(x.T, report, valid), state

@@ -240,9 +240,7 @@ class Fit:
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the fit to one file, atomically. `load` reads it."""
-        storage.write(
-            path, storage.Contents(self.settings, self.names, self.members, self.single, self.prior)
-        )
+        storage.write(path, self.settings, self.names, self.members, self.single, self.prior)
 
     def __len__(self) -> int:
         if self.single:

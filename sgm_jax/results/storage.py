@@ -5,7 +5,7 @@ from collections.abc import Hashable
 from dataclasses import asdict
 from os import PathLike
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -21,23 +21,22 @@ GROUPS: dict[str, Any] = {"estimate": Triplets, "pilot": Triplets, "curve0": Cur
 ARRAYS = ("location", "scale", "correlation", "stretch", "deviations")
 
 
-class Contents(NamedTuple):
-    settings: Settings
-    names: list[Hashable]
-    members: list[Replicate]
-    single: bool
-    prior: Floats | None
-
-
 def plain(value: Any) -> Any:
     """What JSON stores for a value that it does not know."""
     return value.item() if isinstance(value, np.number | np.bool_) else str(value)
 
 
-def write(path: str | PathLike[str], contents: Contents) -> None:
-    arrays: dict[str, Any] = {} if contents.prior is None else {"prior": contents.prior}
+def write(
+    path: str | PathLike[str],
+    settings: Settings,
+    names: list[Hashable],
+    members: list[Replicate],
+    single: bool,
+    prior: Floats | None,
+) -> None:
+    arrays: dict[str, Any] = {} if prior is None else {"prior": prior}
     scalars = []
-    for number, replicate in enumerate(contents.members):
+    for number, replicate in enumerate(members):
         fields = replicate._asdict()
         for name in (*GROUPS, *ARRAYS):
             value = fields.pop(name)
@@ -49,9 +48,9 @@ def write(path: str | PathLike[str], contents: Contents) -> None:
     header = {
         "format": FORMAT,
         "version": VERSION,
-        "settings": asdict(contents.settings),
-        "names": contents.names,
-        "single": contents.single,
+        "settings": asdict(settings),
+        "names": names,
+        "single": single,
         "members": scalars,
     }
     arrays["header"] = np.frombuffer(json.dumps(header, default=plain).encode(), np.uint8)
@@ -69,7 +68,10 @@ def _member(archive: Any, number: int, fields: dict[str, Any]) -> Replicate:
     return Replicate(**fields)._replace(notes=tuple(fields["notes"]))
 
 
-def read(path: str | PathLike[str]) -> Contents:
+def read(
+    path: str | PathLike[str],
+) -> tuple[Settings, list[Hashable], list[Replicate], bool, Floats | None]:
+    """The arguments that `write` was given."""
     try:
         archive = read_archive(Path(path))
         header = json.loads(archive["header"].tobytes())
@@ -81,6 +83,6 @@ def read(path: str | PathLike[str]) -> Contents:
         members = [_member(archive, *each) for each in enumerate(header["members"])]
         names = [tuple(name) if isinstance(name, list) else name for name in header["names"]]
         settings = Settings(**header["settings"])
-        return Contents(settings, names, members, header["single"], archive.get("prior"))
+        return settings, names, members, header["single"], archive.get("prior")
     except (KeyError, TypeError, ValueError) as error:
         raise ValueError(f"{path} cannot be read as a saved fit: {error}") from None

@@ -13,7 +13,7 @@ from jax.sharding import Mesh
 
 from sgm_jax.checks import require_count, require_one_of, require_size
 from sgm_jax.runtime import host, sizes
-from sgm_jax.solver.schedule import CPU, CPU_ONCE, LANES, Schedule, for_platform
+from sgm_jax.solver.schedule import CPU, CPU_BATCH, CPU_LONE, LANES, Schedule, for_platform
 
 # Above this p, a wide table is solved from its rows.
 FORM_UP_TO = 2500
@@ -242,9 +242,11 @@ def make_plan(shape: Shape, compute: Compute) -> Plan:
     # A CPU must not batch a factorisation: see `factorising`.
     tiny = p <= VECTORISE_UP_TO and method.quadratic
     stepwise = few and schedule == CPU and not several
+    if schedule == CPU:
+        schedule = CPU_LONE if few else CPU_BATCH
     spare_cores = min(host.cores() // shape.replicates, shape.folds) if p >= FOLDS_APART_FROM else 1
     plan = Plan(
-        schedule=CPU_ONCE if stepwise else schedule,
+        schedule=schedule,
         p=p,
         rows=shape.rows and sizes.rows(shape.rows, p, coarse=coarse and solver != "data"),
         coarse=coarse,

@@ -66,7 +66,7 @@ class Stepwise:
         common, each = self._in_type((common, each))
         leaves, structure = jax.tree.flatten(each)
         calls = [
-            (self.chunk.shared, common, *structure.unflatten([leaf[number] for leaf in leaves]))
+            (self.chunk.shared, common, *jax.tree.unflatten(structure, [x[number] for x in leaves]))
             for number in range(len(leaves[0]))
         ]
         program = self.chunk.program(kernel, (static,), calls[0])

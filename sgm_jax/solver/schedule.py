@@ -58,12 +58,13 @@ CPU = Schedule(
     sheds_above=80,
     tile_entries=2**17,
     tile_columns=64,
-    widths=(16, 32, 48, 80, 128, 256, 512),
+    widths=(32, 64, 128, 256, 512),
     dense_up_to=160,
     pattern_above=64,
 )
-# For a program that runs only a few times, each loop less is worth more than its speed.
-CPU_ONCE = CPU._replace(sheds_above=160, widths=(32, 96, 256, 512))
+# A batch repays the compiling of more loops, which save it a tenth. A lone table does not.
+CPU_BATCH = CPU._replace(widths=(16, 32, 48, 80, 128, 256, 512))
+CPU_LONE = CPU._replace(sheds_above=160, widths=(32, 96, 256, 512))
 # Not measured: `bench.ledger` chose these, and `bench.gpu` times each both ways. A tile fills the
 # device, and each test of a condition waits for the host.
 ACCELERATOR = Schedule(

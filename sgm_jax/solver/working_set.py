@@ -35,8 +35,6 @@ from sgm_jax.solver.tiles import over_tiles, product_size, tile_size
 # One step down a path, about two entries join a column for each that violates at first. Under a
 # common factor nearly all violate and few join, so a column at most doubles, or takes in 24.
 GROWTH, LEAST_GROWTH = 2, 24
-# A tile aims this far below the tolerance. Steps are cheaper than another round.
-INNER_SHARE = 0.5
 
 
 class WorkingSet(NamedTuple):
@@ -143,7 +141,7 @@ def minimise_columns(
         ends = jnp.sum(need[:, None] <= jnp.array([0, *widths], jnp.int32), axis=0)
 
         solved = state.columns, jnp.int32(1), floor
-        solve = partial(_solve_tile, problem, lam, jnp.maximum(tol * INNER_SHARE, floor), budget)
+        solve = partial(_solve_tile, problem, lam, aim, budget)
         for bucket, width in enumerate(widths):
             among = queue, ends[bucket], ends[bucket + 1], tile_size(width**2, count)
             solved = over_tiles(partial(solve, width), solved, *among)

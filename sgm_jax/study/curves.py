@@ -13,8 +13,10 @@ from sgm_jax.methods.weights import Weights
 from sgm_jax.solver.columns import densify
 from sgm_jax.solver.solution import Status
 from sgm_jax.tuning import grids
+from sgm_jax.tuning.config import Config, Hyperparameters
 from sgm_jax.tuning.folds import Sample
-from sgm_jax.tuning.stages import Config, Hyperparameters, Selection, prepare
+from sgm_jax.tuning.penalty import prepare
+from sgm_jax.tuning.stages import Selection
 
 # Asking for either area gives both curves too.
 AREAS = ("roc_auc", "average_precision")

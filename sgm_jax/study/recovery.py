@@ -21,9 +21,11 @@ from sgm_jax.solver.trees import last_of
 from sgm_jax.study.curves import follow_path
 from sgm_jax.study.design import cells_of, settings_for
 from sgm_jax.study.draws import Draws
+from sgm_jax.tuning.config import Config, Hyperparameters
 from sgm_jax.tuning.folds import Sample
+from sgm_jax.tuning.penalty import prepare
 from sgm_jax.tuning.settings import Settings
-from sgm_jax.tuning.stages import Config, Hyperparameters, Pilot, offsets, prepare, tune_pilot
+from sgm_jax.tuning.stages import Pilot, offsets, tune_pilot
 
 # A path is left once it has this many false entries for each true one. It will not come back.
 HOPELESS = 0.5

@@ -18,8 +18,10 @@ from sgm_jax.solver.pattern import arrange
 from sgm_jax.solver.solution import Report, Status, worsen_status
 from sgm_jax.solver.spectrum import exceeds, smallest_eigenvalue_bound, top_eigenvalue
 from sgm_jax.solver.symmetric_lasso import lasso_on
+from sgm_jax.tuning.config import Config, Hyperparameters
 from sgm_jax.tuning.folds import Sample
-from sgm_jax.tuning.stages import ROUNDING_SHARE, Config, Hyperparameters, Selection, prepare
+from sgm_jax.tuning.penalty import ROUNDING_SHARE, prepare
+from sgm_jax.tuning.stages import Selection
 
 # Above this p the eigendecompositions of (3.1) take too long, and the diagonal is shifted instead.
 LARGEST_PROJECTED = 1024

@@ -14,9 +14,10 @@ from sgm_jax.runtime.runners import Runner
 from sgm_jax.solver.schedule import LANES
 from sgm_jax.solver.solution import Status
 from sgm_jax.tuning import trials
+from sgm_jax.tuning.config import Config, Hyperparameters
 from sgm_jax.tuning.folds import Sample
 from sgm_jax.tuning.repair import check_eigenvalues, pool, raise_eigenvalues
-from sgm_jax.tuning.stages import Config, Hyperparameters, Selection, tune_final, tune_pilot
+from sgm_jax.tuning.stages import Selection, tune_final, tune_pilot
 from sgm_jax.tuning.trials import Trial
 
 

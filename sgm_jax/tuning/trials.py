@@ -7,19 +7,15 @@ import math
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
-from sgm_jax.methods.catalog import Variant
-from sgm_jax.methods.problem import Layout
 from sgm_jax.methods.sgm import PAPER_RIDGE
 from sgm_jax.runtime.runners import Runner
 from sgm_jax.solver.solution import Status
 from sgm_jax.solver.trees import numpy_for
-from sgm_jax.tuning.criteria import LOSS_CAP
+from sgm_jax.tuning.config import Config, Hyperparameters
 from sgm_jax.tuning.folds import Sample
-from sgm_jax.tuning.settings import Penalties, Settings
-from sgm_jax.tuning.stages import Config, Hyperparameters, Selection
+from sgm_jax.tuning.stages import Selection
 
 # A ridge a shrinks a column by `a * diagonal` times the noise level. While that multiple is above
 # `FELT` on average, the next ridge is tried. On the paper's models it is below 0.15.
@@ -50,69 +46,6 @@ class Trial(NamedTuple):
     variants: Any
     ridges: Any
     diagonal: Any
-
-
-def configure(settings: Settings, layout: Layout) -> Config:
-    """The method, less the choices that the settings have made already."""
-    method, variants = settings.estimator, settings.estimator.variants
-    if settings.pilot_ridge is not None:
-        every = dict.fromkeys(power for variant in variants for power in variant.powers)
-        variants = (Variant(None, tuple(every)),)
-    if settings.power is not None or not settings.tunes:
-        variants = tuple(variant._replace(powers=()) for variant in variants)
-    method = method._replace(
-        variants=variants if settings.tunes else variants[:1],
-        ridge=method.ridge
-        and settings.ridge is None
-        and settings.tunes
-        and settings.rule.ranks_fits,
-        rescales=method.rescales
-        and settings.robust
-        and settings.standardize is True
-        and settings.lam1 is None,
-        repairs=method.repairs and settings.repair,
-    )
-    in_units = settings.lam0, settings.lam1, settings.pilot_ridge, settings.offset
-    unit: Any = None
-    if not settings.standardize and settings.ridge is None:
-        unit = "ridge" if any(value is not None for value in in_units) else "variables"
-    return Config(method, settings.rule, settings.max_steps, layout, unit)
-
-
-def hyperparameters(
-    settings: Settings, shows_dependence: Any, p: int, which: Any = 0
-) -> Hyperparameters:
-    """Those of the settings, for the replicates that `which` numbers."""
-    xp = numpy_for(shows_dependence)
-    ones = xp.ones(shows_dependence.shape)
-
-    def each(value: Any, default: float = math.nan) -> Any:
-        return ones * (default if value is None else value)
-
-    def grids(lams: Penalties) -> Any:
-        if lams is None:
-            return None
-        falling = -xp.sort(-xp.atleast_2d(xp.asarray(lams)))
-        return falling[which % len(falling)]
-
-    if np.shape(settings.standardize) not in ((), (p,)):
-        raise ValueError(f"standardize must have a deviation for each of {p} columns")
-    deviations = settings.standardize if np.ndim(settings.standardize) else [1.0] * p
-    return Hyperparameters(
-        ridge=each(settings.ridge, PAPER_RIDGE if settings.estimator.ridge else 0.0),
-        pilot_ridge=each(settings.pilot_ridge),
-        power=each(settings.power, settings.estimator.variants[0].powers[0]),
-        offset=each(settings.offset),
-        variant=xp.zeros(shows_dependence.shape, "int32"),
-        rescaling=ones[..., None] * xp.asarray(deviations),
-        standardised=ones * bool(settings.standardize) > 0,
-        shows_dependence=shows_dependence | (not settings.robust),
-        gamma=each(settings.gamma),
-        cap=each(LOSS_CAP if settings.robust else math.inf),
-        tol=each(settings.tol),
-        lam0=grids(settings.lam0),
-        lam1=grids(settings.lam1),
-    )
 
 
 def _typical_variance(_: None, factors: None, sample: Sample) -> Array:

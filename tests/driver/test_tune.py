@@ -13,7 +13,7 @@ from bench.agreement import agreement
 from sgm_jax import Settings, Status, fit_covariance, sgm, tune
 from sgm_jax.methods.problem import Layout
 from sgm_jax.runtime.runners import Traced
-from sgm_jax.tuning import trials
+from sgm_jax.tuning.config import configure, hyperparameters
 from sgm_jax.tuning.folds import from_covariances
 from sgm_jax.tuning.select import select
 
@@ -70,8 +70,8 @@ def test_padding_the_columns_changes_nothing(options):
         pair = (jnp.array(block_diag(m[0] / scale, np.eye(spare))) for m in (COVS, VALIDATIONS))
         p = P + spare
         sample = from_covariances(*pair, jnp.array(float(N)))
-        hyper = trials.hyperparameters(settings, jnp.array(True), p)
-        config = trials.configure(settings, Layout())
+        hyper = hyperparameters(settings, jnp.array(True), p)
+        config = configure(settings, Layout())
         return select(Traced(), config, sample._replace(mask=jnp.arange(p) < P), hyper)
 
     plain, padded = run(0), run(4)
