@@ -114,11 +114,11 @@ def fit(
         rows.read_rows, names=batch.labels, settings=settings, folds=folds, shape=shape
     )
 
-    def read(i: int, plan: Plan) -> tuple[Table, Metadata]:
+    def read_one(i: int, plan: Plan) -> tuple[Table, Metadata]:
         tables, their_covariates = [each[i] for each in samples], [of(i) for of in covariates_of]
         return read_rows(tables, their_covariates, weights_of(i), groups=groups_of(i), plan=plan)
 
-    read_chunk = partial(rows.read_chunk, read)
+    read_chunk = partial(rows.read_chunk, read_one)
     return _run(read_chunk, shape, batch, settings, knowledge, shared_penalty, compute)
 
 
@@ -207,7 +207,7 @@ def _require_loss(settings: Settings) -> None:
 
 
 def _run(
-    read: Read,
+    read_chunk: Read,
     shape: Shape,
     batch: Batch,
     settings: Settings,
@@ -228,7 +228,7 @@ def _run(
     factors = combine_factors(batch.labels, *knowledge)
 
     def fit_all(settings: Settings) -> list[Replicate]:
-        job = partial(fit_chunk, read, settings, factors, batch.p)
+        job = partial(fit_chunk, read_chunk, settings, factors, batch.p)
         return Batcher(job, shape, plan, compute, settings.method).records()
 
     if shared_penalty and settings.tunes and shape.replicates > 1:

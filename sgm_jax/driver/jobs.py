@@ -84,22 +84,26 @@ def _padded(grids: Floats | None) -> Floats | None:
     return np.pad(grids, ((0, 0), (0, spare)), constant_values=np.nan)
 
 
-def selected(
+def rehearse_and_select(
     run: Chunk, config: Config, hyper: Hyperparameters, sample_of: Callable[[Chunk], Sample]
 ) -> tuple[Sample, Selection]:
     """`select`. The first time, a rehearsal starts all of its stages compiling side by side."""
     plan = run.plan
-    choose = partial(run_stepwise, select) if plan.stepwise else select
+    steer = partial(run_stepwise, select) if plan.stepwise else select
+
+    def choose(run: Chunk) -> tuple[Sample, Selection]:
+        # FISTA's long sums only size its steps. The other engines compare theirs to the last digit.
+        sample, own = sample_of(run), replace(run, rough_sums=config.method.quadratic)
+        return sample, steer(own, config, sample, hyper)
+
     # A batch's pattern is sized by its pilots, which a rehearsal does not know.
     foreseen = plan.mesh is None and (plan.coarse or plan.width is None)
     if foreseen and programs.first_visit((plan, config, jax.tree.structure((run.shared, hyper)))):
-        rehearsal = replace(run, rehearsing=True)
-        choose(rehearsal, config, sample_of(rehearsal), hyper)
-    sample = sample_of(run)
-    return sample, choose(run, config, sample, hyper)
+        choose(replace(run, rehearsing=True))
+    return choose(run)
 
 
-def select_read(
+def select_chunk(
     plan: Plan,
     replicates: Labels,
     settings: Settings,
@@ -107,7 +111,7 @@ def select_read(
     metadata: dict[int, Metadata],
     factors: Floats | None = None,
 ) -> tuple[Chunk, Sample, Selection]:
-    """`selected`, for what a `Read` gave: the replicates that have `metadata` are active."""
+    """Form a chunk's folds, and tune the replicates that have `metadata`."""
     active, shows_dependence = np.zeros((2, plan.size), bool)
     active[list(metadata)] = True
     shows_dependence[list(metadata)] = [own.shows_dependence for own in metadata.values()]
@@ -115,7 +119,9 @@ def select_read(
         factors = np.pad(factors, (0, plan.p - len(factors)), constant_values=1)
     run = Chunk(plan, active, devices.place(plan, factors, shared=True))
     config, hyper = set_up(settings, plan, replicates, shows_dependence)
-    return run, *selected(run, config, hyper, lambda run: _sample(run, given, settings, metadata))
+    return run, *rehearse_and_select(
+        run, config, hyper, lambda run: _sample(run, given, settings, metadata)
+    )
 
 
 def fit_chunk(
@@ -131,7 +137,7 @@ def fit_chunk(
     given, metadata, reasons = read(Chunk(plan, wanted), replicates)
     results = {place: refused(p, reason) for place, reason in reasons.items()}
     if metadata:
-        run, sample, best = select_read(plan, replicates, settings, given, metadata, factors)
+        run, sample, best = select_chunk(plan, replicates, settings, given, metadata, factors)
         results |= collect(settings, run, sample, best, metadata, replicates)
     return [results[place] for place in sorted(results)]
 

@@ -84,16 +84,16 @@ def read_rows(
         raise ValueError(f"it has more splits than the longest replicate, {shape.folds - 1}")
 
     parts = parts[np.minimum(np.arange(shape.folds), len(parts) - 1)]
-    arrays: Any = (
-        cleaned.rows,
-        parts * cleaned.weights,
-        cleaned.design,
-        cleaned.lacking,
-        np.array(metadata.effective_n / metadata.n),
-        np.log(metadata.scale),
-        np.ones(shape.p, bool),
-    )
-    return Table(*arrays), metadata
+    arrays: dict[str, Any] = {
+        "rows": cleaned.rows,
+        "weights": parts * cleaned.weights,
+        "design": cleaned.design,
+        "lacking": cleaned.lacking,
+        "information": np.array(metadata.effective_n / metadata.n),
+        "log_units": np.log(metadata.scale),
+        "mask": np.ones(shape.p, bool),
+    }
+    return Table(**arrays), metadata
 
 
 def read_chunk(

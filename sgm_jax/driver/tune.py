@@ -130,10 +130,10 @@ def _tune(
     rescaling = jnp.outer(best.hyper.rescaling, best.hyper.rescaling)
     precision = _at_chosen_penalties(config.max_steps, fitted * rescaling, n, hyper, best)
     status = jnp.where(valid, best.status, Status.INVALID.value)
-    assert best.pilot_choice is not None
+    assert best.pilot is not None
     return Tuned(
         arguments.or_nan(precision * rescaling / units, valid),
-        lam0=best.pilot_choice.lam,
+        lam0=best.pilot.choice.lam,
         lam1=best.choice.lam,
         status=status,
         converged=status == Status.CONVERGED.value,
@@ -167,7 +167,7 @@ def _derivative(max_steps: int, primals: Any, tangents: Any) -> tuple[Array, Arr
     def estimate(cov: Array, n: Array, given: Hyperparameters) -> Array:
         """The solves start at their solutions, so they have little more to do than check them."""
         lam0, lam1 = (
-            _following(given.lam0, best.pilot_choice.lam),
+            _following(given.lam0, best.pilot.choice.lam),
             _following(given.lam1, best.choice.lam),
         )
         power, offset = (
@@ -178,7 +178,7 @@ def _derivative(max_steps: int, primals: Any, tangents: Any) -> tuple[Array, Arr
         ridges = jnp.where(jnp.isnan(given.pilot_ridge), ridge, given.pilot_ridge), ridge
         first, second = (with_ridge(DenseCovariance(cov), a, n, len(cov)).matrix for a in ridges)
         tol, x = best.hyper.tol, best.precision
-        pilot = solve_pilot(first, lam0, tol=tol, max_steps=max_steps, start=best.pilot.T)
+        pilot = solve_pilot(first, lam0, tol=tol, max_steps=max_steps, start=best.pilot.estimate.T)
         weights = adaptive_weights(pilot.precision, offset, power)
         # A repaired estimate is no solution of (2.1), which is then not solved at all.
         bare_tol = jnp.where(best.repaired & (len(cov) <= LARGEST_PROJECTED), jnp.inf, tol)

@@ -45,7 +45,7 @@ class Method(NamedTuple):
         ridge: Whether it adds a ridge.
         dtrace: Whether its last stage is (2.1), and is scored by the D-trace loss.
         repairs: Whether (3.1) is to keep it positive definite.
-        gathers: Whether a stage is of independent columns, which working sets can solve.
+        columnwise: Whether a stage is of independent columns, which working sets can solve.
         sparse: Whether both stages can do without a p x p array.
         weighted: Whether its penalty has weights, which penalty factors can change.
         rescales: Whether a nearly determined column puts its penalty on the wrong scale.
@@ -60,7 +60,7 @@ class Method(NamedTuple):
     ridge: bool = False
     dtrace: bool = False
     repairs: bool = False
-    gathers: bool = False
+    columnwise: bool = False
     sparse: bool = False
     weighted: bool = True
     rescales: bool = True
@@ -71,13 +71,13 @@ class Method(NamedTuple):
     @property
     def quadratic(self) -> bool:
         """Whether FISTA solves it. The other methods factorise matrices."""
-        return self.dtrace or self.gathers
+        return self.dtrace or self.columnwise
 
 
 _SGM = Method(
-    sgm_problem, pilot_problem, ridge=True, dtrace=True, repairs=True, gathers=True, sparse=True
+    sgm_problem, pilot_problem, ridge=True, dtrace=True, repairs=True, columnwise=True, sparse=True
 )
-_EITHER = Method(partial(neighborhood_problem, False), weights=regression_weights, gathers=True)
+_EITHER = Method(partial(neighborhood_problem, False), weights=regression_weights, columnwise=True)
 _BOTH = _EITHER._replace(final=partial(neighborhood_problem, True))
 
 METHODS = {

@@ -32,7 +32,7 @@ class Fold(NamedTuple):
     Attributes:
         n: The training rows.
         effective_n: The independent, complete rows that would hold as much information.
-        share: The fold's weight in the held-out loss.
+        share: The fold's weight in the held-out loss. Those of a `Sample` add up to 1, or are 0.
     """
 
     train: Covariance
@@ -49,7 +49,7 @@ class Layout(NamedTuple):
         width: The most nonzeros in a sparse column, or None if all is dense.
         working_sets: Independent columns are solved on working sets, not densely.
         capacity: The blocks of the covariance that the pattern of (2.1) may need.
-        growth: If not 0, that pattern may grow beyond the pilot's, into more room for each unit.
+        growth: If not 0, that pattern may outgrow the pilot's, in `4**growth` times its room.
         least_blocks: The least capacity for each column.
         mesh: The devices that share a working set's columns, or None.
     """

@@ -54,6 +54,8 @@ class DenseProblem:
 
     def solve(self, state: Array, lam: Array, tol: Array, max_steps: int) -> tuple[Array, Report]:
         lasso = dense_lasso(self.cov, lam, self.weights)
+        if self.width is None:
+            return minimise(lasso, state, tol, max_steps)
         return minimise(lasso, state, tol, max_steps, partial(descend_on_slots, self.width))
 
     def loss(self, state: Array) -> Array:

@@ -62,7 +62,7 @@ class Weights(NamedTuple):
 
     Attributes:
         factors: The user's (p, p) penalty factors, or None.
-        pilot: If there is one, they are multiplied by `(|pilot| + offset) ** -power`.
+        pilot: If there is one, they are multiplied by its adaptive weights.
     """
 
     factors: Array | None

@@ -108,7 +108,7 @@ def collect(
     """Fetch the results of the replicates that have `metadata`, by their place in the chunk."""
     wanted = selection, sample.scale, sample.folds.effective_n, sample.folds.share
     best, scales, effective_n, shares = devices.fetch(wanted)
-    hyper, last, first, threads = best.hyper, best.choice, best.pilot_choice, run.plan.helpers
+    hyper, last, pilot, threads = best.hyper, best.choice, best.pilot, run.plan.helpers
     p = len(next(iter(metadata.values())).scale)
     if settings.rule.rows == "folds" and not shares.any():
         # No rows were held out, so there is no loss.
@@ -132,11 +132,12 @@ def collect(
     fields["lam1"], fields["curve1"] = _tried(last, settings.lam1, numbers, scored)
     if best.stretch is not None:
         fields["stretch"] = best.stretch[:, :p]
-    if first is not None:
+    if pilot is not None:
+        first = pilot.choice
         fields["lam0"], fields["curve0"] = _tried(first, settings.lam0, numbers, scored)
         fields |= {
-            "pilot": _triplets(best.pilot, p, False, threads),
-            "pilot_ridge": _decimals(best.pilot_ridge),
+            "pilot": _triplets(pilot.estimate, p, False, threads),
+            "pilot_ridge": _decimals(pilot.ridge),
             "power": _decimals(hyper.power),
             "offset": best.offset.tolist(),
             "steps": (last.report.steps + first.report.steps).tolist(),

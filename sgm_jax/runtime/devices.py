@@ -20,9 +20,6 @@ from sgm_jax.runtime.runners import as_kernel
 from sgm_jax.solver.batching import REMAINDER
 from sgm_jax.solver.schedule import scheduled
 
-# In float32, a sum of more rows than this that is added up in order loses its fifth digit.
-LONGEST_PLAIN_SUM = 2**14
-
 
 def in_type(plan: Plan, array: Any) -> Any:
     if isinstance(array, Array):
@@ -114,7 +111,7 @@ def over_replicates(
     )(shared, active, replicates)
 
 
-def _compiler_options(plan: Plan) -> tuple[tuple[str, Any], ...]:
+def _compiler_options(plan: Plan, rough_sums: bool) -> tuple[tuple[str, Any], ...]:
     if plan.device.platform != "cpu":
         return ()
     # XLA leaves half of an AVX-512 register idle unless told otherwise.
@@ -123,13 +120,14 @@ def _compiler_options(plan: Plan) -> tuple[tuple[str, Any], ...]:
     options["xla_cpu_parallel_codegen_split_count"] = min(2 * host.cores(), 32)
     # It compiles a small loop as one function, in which products are not vectorised.
     passes = ["small-while-loop-hoisting"]
-    if plan.rows <= LONGEST_PLAIN_SUM:
+    if rough_sums:
         # It takes a sum out of the loop that makes its terms, to add them up in a tree.
         passes.append("tree_reduction_rewriter")
-    if plan.rows <= LONGEST_PLAIN_SUM and not plan.stepwise:
+    if rough_sums and not plan.stepwise:
         # It hands sums to a library, which needs no compiling but has their terms written out.
         options["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
-    if plan.threads > 1 or plan.fold_threads == host.cores() or plan.small:
+    small = plan.p <= plan.schedule.dense_up_to
+    if small or plan.threads > 1 or plan.fold_threads == host.cores():
         # Sharing out an operation would only add waiting: it is small, or every core has work.
         options["xla_cpu_multi_thread_eigen"] = False
         passes.append("cpu-parallel-task-assigner")
@@ -175,6 +173,7 @@ class Chunk:
         shared: What every kernel is given after its static argument.
         rehearsing: Kernels only start to compile, side by side, and their results are ones.
         lasting: Their programs may be kept on disk. One that holds a user's code may not.
+        rough_sums: Their long sums may lose a few digits, which is faster on a CPU.
     """
 
     plan: Plan
@@ -182,6 +181,7 @@ class Chunk:
     shared: Any = None
     rehearsing: bool = False
     lasting: bool = True
+    rough_sums: bool = False
 
     def only(self, mask: NDArray[np.bool_]) -> "Chunk":
         return replace(self, active=self.active & mask)
@@ -192,7 +192,7 @@ class Chunk:
         """`function`, after its static arguments, compiled for arguments of these shapes."""
         host.stop_if_abandoned()
         device = self.plan.device if self.plan.mesh is None else None
-        options = _compiler_options(self.plan)
+        options = _compiler_options(self.plan, self.rough_sums)
         return programs.find(function, static, like, device, options, self.rehearsing, self.lasting)
 
     def launch(self, kernel: Callable[..., Any], static: Hashable, *each: Any) -> Any:

@@ -85,6 +85,7 @@ class Shape(NamedTuple):
 
     Attributes:
         n: The most rows that a replicate trains on.
+        folds: Its splits, and one more that trains on all rows; or 1 with validation data.
         rows: The most that it holds, validation rows included; 0 if it has only covariances.
         method: What is solved: a record of `methods/catalog.py`.
         needs_matrix: What in the job needs a p x p array, if anything does.
@@ -118,7 +119,6 @@ class Plan:
         retries: How many times its replicates have run out of room.
         mesh: The devices, if there are several.
         share_columns: The devices share each replicate's columns, not the replicates.
-        small: Its products take less time than it would to share them among cores.
         stepwise: The host steers each replicate's search, which saves most of the compiling.
         fold_threads: How many of that replicate's folds are solved at once.
         threads: How many chunks run at once.
@@ -137,7 +137,6 @@ class Plan:
     device: jax.Device
     mesh: Mesh | None
     share_columns: bool
-    small: bool
     stepwise: bool
     fold_threads: int
     retries: int = 0
@@ -195,7 +194,8 @@ def bytes_needed(shape: Shape, plan: Plan) -> tuple[float, float]:
     held = folds * (2 * covariance + iterate) + 2 * p * plan.rows + 2 * iterate + covariance
     # The ridged covariances, the search's states and weights, and the solvers' temporaries.
     solving = (folds if plan.vectorise else plan.fold_threads) * method.temporaries * iterate
-    working = folds * (2 * covariance + 5 * iterate) + solving
+    # A search that the host steers cannot update its states in place.
+    working = folds * (2 * covariance + (9 if plan.stepwise else 5) * iterate) + solving
     if plan.width is not None:
         # A tile's blocks and their positions, or those of every fold's pattern.
         tile = 3 * min(plan.schedule.tile_entries, p * plan.width**2)
@@ -213,7 +213,7 @@ def _solver(shape: Shape, compute: Compute, schedule: Schedule) -> str:
         return compute.solver
     if not shape.needs_matrix and shape.p > max(FORM_UP_TO, shape.rows):
         return "data"
-    narrow = shape.method.quadratic if schedule.gathers else shape.method.gathers
+    narrow = shape.method.quadratic if schedule.gathers else shape.method.columnwise
     return "working-set" if narrow and shape.p > schedule.dense_up_to else "dense"
 
 
@@ -231,11 +231,12 @@ def make_plan(shape: Shape, compute: Compute) -> Plan:
     slots = p if p <= 4 * LANES else p - p % LANES
     width: int | None = min(NARROW if shape.n <= NARROW else WIDE, slots)
     if solver == "dense":
-        # A pattern takes longer to compile, which a small table or two do not repay.
-        least = max(schedule.pattern_above, CPU.dense_up_to * few)
-        on_pattern = compute.solver is None and method.sparse and p > least
-        width = width if on_pattern else None
-    share_columns = solver != "dense" and method.gathers and shape.replicates < len(devices)
+        # After a dense pilot, the second stage may still keep to its pattern. That takes longer to
+        # compile, which a small table or two do not repay.
+        least = CPU.dense_up_to if few else 0
+        on_pattern = method.sparse and p > max(schedule.pattern_above, least)
+        width = width if on_pattern and compute.solver is None else None
+    share_columns = solver != "dense" and method.columnwise and shape.replicates < len(devices)
     several = len(devices) > 1 and (
         shape.replicates > 1 or share_columns or jax.process_count() > 1
     )
@@ -258,7 +259,6 @@ def make_plan(shape: Shape, compute: Compute) -> Plan:
         device=next(device for device in devices if device.process_index == jax.process_index()),
         mesh=Mesh(np.array(devices), ("device",)) if several else None,
         share_columns=share_columns and several,
-        small=p <= schedule.dense_up_to,
         stepwise=stepwise,
         fold_threads=max(spare_cores, 1) if stepwise else 1,
     )
@@ -271,6 +271,8 @@ def resize(plan: Plan, shape: Shape, compute: Compute) -> Plan:
     """Give the plan the largest chunks that fit."""
     held, peak = bytes_needed(shape, plan)
     capacity = _capacity(compute, plan.device)
+    if peak > capacity and plan.fold_threads > 1:
+        return resize(replace(plan, fold_threads=plan.fold_threads // 2), shape, compute)
     advice = (
         "pass the rows to fit with method sgm and no penalty factors, which forms no p x p array"
     )

@@ -3,6 +3,10 @@
 An algorithm is written once, as kernels and the decisions between them. Its runner compiles it
 whole (`Traced`), a stage at a time for many replicates (`devices.Chunk`), or a kernel at a time
 for one (`stepwise.Stepwise`).
+
+A kernel's first argument is static, and its second is what the runner holds for all replicates. In
+a fit that is the user's penalty factors, or None. So `run(kernel, width, x)` calls
+`kernel(width, factors, x)`.
 """
 
 from collections.abc import Callable
@@ -25,7 +29,7 @@ class Runner(Protocol):
     """Its masks and numbers have an axis of replicates, or none."""
 
     def __call__(self, kernel: Kernel, static: Any, *arguments: Any) -> Any:
-        """`kernel(static, shared, *arguments)` for each replicate. The runner holds `shared`."""
+        """`kernel(static, shared, *arguments)` for each replicate."""
 
     def stage(self, stage: Callable[..., Any], static: Any, *arguments: Any) -> Any:
         """`stage(runner, static, *arguments)` for each replicate, with a `SoloRunner`."""

@@ -74,10 +74,11 @@ class ColumnLassos:
         return pick(self.weights, columns.column)
 
     def largest_kkt_score(self, columns: Columns, free: float = 0.0) -> Array:
-        """The `steepest` of all entries outside the support."""
+        """The `steepest` of all entries outside the slots."""
 
         def of_tile(tile: Columns) -> Array:
             slope = self.violations(tile, jnp.zeros((), tile.value.dtype))[1]
+            slope = put(slope, tile.index, jnp.zeros_like(tile.value))
             return jnp.full(len(tile.index), steepest(slope, self.weights_of(tile), free))
 
         return jnp.max(

@@ -164,22 +164,23 @@ def transposed(listed: Columns, column: Array, p: int) -> Array:
     size, column = min(p, max(1, TABLE_ENTRIES // p)), column[:, None]
 
     def look_up(tile: Array, found: Array) -> Array:
-        """Through a dense table of `size` columns. One more place stands for all the others."""
+        """Through a dense table of `size` columns. The entries of all others lie beyond it."""
         first, elsewhere = (tile * size).astype(column.dtype), size * p
 
         def position(i: Array, j: Array) -> Array:
             return jnp.where((j >= first) & (j < first + size), (j - first) * p + i, elsewhere)
 
         def write(table: Array, some: Columns, _: Array) -> Array:
-            return place(table, position(some.index, column).ravel(), some.value.ravel(), add=True)
+            at = table.at[position(some.index, column).ravel()]
+            return at.add(some.value.ravel(), mode="drop", wrap_negative_indices=False)
 
         def read(found: Array, some: Columns, slot: Array) -> Array:
             at, own = position(column, some.index), some.index.shape[1]
             before = lax.dynamic_slice_in_dim(found, slot, own, axis=1)
-            new = jnp.where(at < elsewhere, pick(table, at), before)
+            new = jnp.where(at < elsewhere, pick(table, jnp.minimum(at, elsewhere - 1)), before)
             return lax.dynamic_update_slice_in_dim(found, new, slot, axis=1)
 
-        table = over_slots(write, jnp.zeros(elsewhere + 1, found.dtype), listed)
+        table = over_slots(write, jnp.zeros(elsewhere, found.dtype), listed)
         return over_slots(read, found, listed)
 
     width = listed.index.shape[1]

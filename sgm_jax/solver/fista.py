@@ -1,4 +1,7 @@
-"""The FISTA loop, which solves every penalised quadratic problem in the package."""
+"""The FISTA loop, which solves every penalised quadratic problem in the package.
+
+A run is a stretch of steps that update the gradient. `minimise` recomputes it after each run.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -69,7 +72,7 @@ class _Run(NamedTuple):
     gradient: Array
     move: Array
     hessian_move: Array
-    taken: Array
+    accepted: Array
     momentum: Array
     lipschitz: Array
     decay: Array
@@ -78,8 +81,8 @@ class _Run(NamedTuple):
 
     def point(self) -> tuple[Array, Array]:
         """The current x and its gradient."""
-        move = jnp.where(self.taken, self.move.astype(self.x.dtype), 0)
-        change = jnp.where(self.taken, self.hessian_move.astype(self.x.dtype), 0)
+        move = jnp.where(self.accepted, self.move.astype(self.x.dtype), 0)
+        change = jnp.where(self.accepted, self.hessian_move.astype(self.x.dtype), 0)
         x = self.x + move
         if self.move.dtype != x.dtype:
             # A move to zero was rounded too, and must still end there.
@@ -114,7 +117,7 @@ def _step(hessian: Hessian, penalty: Array, run: _Run) -> _Run:
         gradient=gradient,
         move=move,
         hessian_move=hessian_move,
-        taken=safe & run.running,
+        accepted=safe & run.running,
         momentum=(safe & keep_momentum).astype(x.dtype),
         lipschitz=jnp.where(
             safe,
@@ -165,9 +168,19 @@ def descend(
         given = hessian, penalty, tol, budget
         return while_running(advance, given, run._replace(running=running))
 
-    still, rest = jnp.zeros_like(x, dtype), jnp.zeros_like(hessian.inner(x, x))
-    constants = rest + FIRST_LIPSCHITZ, rest + FIRST_DECAY
-    run = _Run(x, gradient, still, still, rest > 0, rest, *constants, jnp.int32(0), jnp.array(True))
+    still, zero = jnp.zeros_like(x, dtype), jnp.zeros_like(hessian.inner(x, x))
+    run = _Run(
+        x,
+        gradient,
+        move=still,
+        hessian_move=still,
+        accepted=zero > 0,
+        momentum=zero,
+        lipschitz=zero + FIRST_LIPSCHITZ,
+        decay=zero + FIRST_DECAY,
+        steps=jnp.int32(0),
+        running=jnp.array(True),
+    )
     run = go_on(run, violation(x, gradient, problem.penalty), problem.penalty, stragglers)
     x, gradient = run.point()
     if not stragglers:
@@ -205,6 +218,7 @@ def reachable(floor: Array, residual: Array, before: Report, steps: Array) -> Ar
 
 
 def can_improve(report: Report, max_steps: Array | int) -> Array:
+    """An unfinished solve has the status that it would end with if it were stopped now."""
     return (report.status == Status.STEP_LIMIT.value) & (report.steps < max_steps)
 
 
@@ -220,7 +234,7 @@ def _rough_runs(
     def residual(x: Array, gradient: Array) -> Array:
         return largest(violation(x, gradient, problem.penalty))
 
-    def run(state: tuple[Array, Array, Report, Array]) -> tuple[Array, Array, Report, Array]:
+    def one_run(state: tuple[Array, Array, Report, Array]) -> tuple[Array, Array, Report, Array]:
         x, gradient, before, helping = state
         budget = jnp.where(helping, jnp.minimum(max_steps - before.steps, ROUGH_STEPS), 0)
         aim = jnp.maximum(tol, ROUGH_REACH * before.residual)
@@ -232,7 +246,7 @@ def _rough_runs(
 
     first = set_status(residual(x, gradient), tol, jnp.int32(0))
     start = x, gradient, first, can_improve(first, max_steps)
-    found, gradient, report, _ = loops.while_loop(lambda state: anywhere(state[3]), run, start)
+    found, gradient, report, _ = loops.while_loop(lambda state: anywhere(state[3]), one_run, start)
     # Rounded, a nearly singular Hessian may be indefinite, and lead the steps astray.
     astray = report.residual > first.residual
     back = first._replace(steps=report.steps)
@@ -254,7 +268,7 @@ def minimise(
         bend = hessian.inner(x, gradient + problem.linear)
         return jnp.any(runs_away(size, bend, floor) & (size > 0))
 
-    def run(state: tuple[Array, Array, Array, Report]) -> tuple[Array, Array, Array, Report]:
+    def one_run(state: tuple[Array, Array, Array, Report]) -> tuple[Array, Array, Array, Report]:
         x, gradient, floor, before = state
         wanted = can_improve(before, max_steps)
         budget = jnp.where(wanted, max_steps - before.steps, 0)
@@ -271,6 +285,6 @@ def minimise(
         x, gradient, report = _rough_runs(problem, x, gradient, tol, max_steps, rough)
     start = x, gradient, jnp.zeros((), x.dtype), report
     x, _, _, report = loops.while_loop(
-        lambda state: anywhere(can_improve(state[3], max_steps)), run, start
+        lambda state: anywhere(can_improve(state[3], max_steps)), one_run, start
     )
     return x, report

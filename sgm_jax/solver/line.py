@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 # The last solution, its slope in the penalty, and that penalty, which is 0 before the first solve.
-# A solver's state that is more than an array has only itself.
+# A state that is not one array, such as a working set, is not extrapolated: the last two are None.
 Line = tuple[Any, Array | None, Array | None]
 
 

@@ -41,13 +41,13 @@ class SlottedSymmetric(NamedTuple):
 
 
 def descend_on_slots(
-    width: int | None, problem: Lasso, x: Array, gradient: Array, tol: Array, budget: Array
+    width: int, problem: Lasso, x: Array, gradient: Array, tol: Array, budget: Array
 ) -> tuple[Array, Array]:
     """`descend`, on `width` slots for each column. It is dense if some column needs more.
 
     It is dense on an accelerator too, where `combine` is a dense product.
     """
-    if width is None or not current().gathers:
+    if not current().gathers:
         return descend(problem, x, gradient, tol, budget)
     hessian = problem.hessian
     assert isinstance(hessian, DenseSymmetric)

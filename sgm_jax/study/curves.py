@@ -9,7 +9,6 @@ from jax import Array, lax
 
 from sgm_jax.data.inputs import Floats
 from sgm_jax.methods.problem import Problem
-from sgm_jax.methods.weights import Weights
 from sgm_jax.solver.columns import densify
 from sgm_jax.solver.solution import Status
 from sgm_jax.tuning import grids
@@ -59,7 +58,7 @@ def entry_penalties(
 ) -> tuple[Array, Array]:
     """The largest lam1 at which each pair is an edge, after the tuned pilot; and the status."""
     hyper, true = best.hyper, truth != 0
-    weights = Weights(None, best.pilot, best.offset, hyper.power)
+    weights = best.weights(None)
     fold = prepare(sample.whole, hyper.rescaling, hyper.ridge, sample.p)
 
     def observe(entry: Array, lam: Array, estimate: Array) -> tuple[Array, Array]:

@@ -15,7 +15,7 @@ from sgm_jax.data.cleaning import Metadata
 from sgm_jax.data.inputs import Labels
 from sgm_jax.driver import rows as tables
 from sgm_jax.driver.fit import FOLDS
-from sgm_jax.driver.jobs import select_read, selected, set_up, shape_of
+from sgm_jax.driver.jobs import rehearse_and_select, select_chunk, set_up, shape_of
 from sgm_jax.runtime import devices
 from sgm_jax.runtime.devices import Chunk
 from sgm_jax.runtime.plan import Plan, Shape
@@ -96,10 +96,10 @@ class BuiltIn:
 
         config, hyper = set_up(self.settings, run.plan, replicates)
         if self._needs_rows:
-            _, sample, best = select_read(run.plan, replicates, self.settings, given, metadata)
+            _, sample, best = select_chunk(run.plan, replicates, self.settings, given, metadata)
             units[list(metadata)] = [own.scale for own in metadata.values()]
         else:
-            sample, best = selected(run, config, hyper, lambda _: drawn.data)
+            sample, best = rehearse_and_select(run, config, hyper, lambda _: drawn.data)
         scale = units * devices.fetch(sample.scale) / best.hyper.rescaling
         entry, status = None, best.status
         if self.paths:

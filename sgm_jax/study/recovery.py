@@ -47,7 +47,7 @@ def _recovers(
 ) -> tuple[Array, Array]:
     """The worst status, and whether some penalty on a fine grid gives exactly the true signs."""
     offset = offsets(config, sample, hyper)[0][-1]
-    weights = Weights(None, None if pilot is None else last_of(pilot.folds), offset, hyper.power)
+    weights = Weights(None, None if pilot is None else last_of(pilot.estimate), offset, hyper.power)
     fold = prepare(sample.whole, hyper.rescaling, hyper.ridge, sample.p)
     problem = config.method.final(fold, weights, config.layout)
 

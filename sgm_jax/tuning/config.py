@@ -17,7 +17,8 @@ class Config(NamedTuple):
     """What is static: each value is compiled anew.
 
     Attributes:
-        unit: What takes on the typical variance of data that are not standardised, if anything.
+        unit: The default ridge suits variances near 1. For data that are not standardised, either
+            the "variables" are divided by their typical deviation, or the "ridge" is scaled up.
     """
 
     method: Method

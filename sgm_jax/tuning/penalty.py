@@ -47,7 +47,10 @@ def _set_up_fold(
     offset: Array | None,
     tops_grid: Array | None,
 ) -> tuple[Problem, Line, Array, Array]:
-    """Its problem, start and variances; and its `lambda_max`, if a grid starts from that."""
+    """The fold's problem, start, variances and `lambda_max`.
+
+    The last is computed only where `tops_grid` holds, and not compiled if that is None.
+    """
     (build, layout), (rescaling, ridge, power, p) = static, common
     weights = Weights(factors, pilot, offset, power)
     problem, largest = build(prepare(fold, rescaling, ridge, p), weights, layout), 0 * ridge
@@ -129,7 +132,8 @@ def choose_penalty(
     cov = sample.whole.train.rescaled(hyper.rescaling).matrix if criterion.rows == "all" else None
 
     def solve(lines: Any, lam: Array, phase: Array) -> tuple[Any, Report, Array]:
-        # The folds that are not reported only have to be good enough to choose by.
+        # The folds that are not reported only have to be good enough to choose by. At an infinite
+        # tolerance a solve takes no step.
         final = phase == FINAL
         tols = xp.where(phase == DONE, math.inf, xp.where(final & last, tight, loose))
         static = criterion.measure, config.max_steps
@@ -149,5 +153,7 @@ def choose_penalty(
     )
     # On a pattern that is too small a solve is of another problem, so its score must not be used.
     strict = config.layout.capacity is not None
-    lines, choice = search(run, solve, starts, lams, criterion, context, given is not None, strict)
-    return problems, lines[0], variances, choice
+    (states, _, _), choice = search(
+        run, solve, starts, lams, criterion, context, given is not None, strict
+    )
+    return problems, states, variances, choice

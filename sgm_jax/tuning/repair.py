@@ -9,7 +9,7 @@ from jax import Array
 from sgm_jax.methods.joint import pool_diagonal
 from sgm_jax.methods.sgm import SAFE_SHARE
 from sgm_jax.methods.symmetric import dense_lasso
-from sgm_jax.methods.weights import Weights, mutual_strength, symmetric_weights
+from sgm_jax.methods.weights import mutual_strength, symmetric_weights
 from sgm_jax.solver.batching import when
 from sgm_jax.solver.columns import Columns, Matrix, compact, densify, take
 from sgm_jax.solver.covariance import Covariance
@@ -54,11 +54,11 @@ def _project(
 ) -> tuple[Matrix, Report]:
     """Solve (3.1) at the chosen penalty: on the pilot's pattern, if the search kept to that."""
     hyper, layout, cov = best.hyper, config.layout, _fitted(sample, best.hyper)
-    weights = symmetric_weights(Weights(factors, best.pilot, best.offset, hyper.power), cov.matrix)
+    weights = symmetric_weights(best.weights(factors), cov.matrix)
     lasso = dense = dense_lasso(cov.matrix, best.choice.lam, weights)
     if layout.capacity is not None and not layout.growth:
-        assert isinstance(best.pilot, Columns)
-        slots = mutual_strength(best.pilot)
+        assert best.pilot is not None and isinstance(best.pilot.estimate, Columns)
+        slots = mutual_strength(best.pilot.estimate)
         pattern = arrange(slots, layout.capacity)
         penalty = pattern.pack(take(dense.penalty, slots.index), jnp.inf)
         lasso = lasso_on(cov, pattern, penalty)

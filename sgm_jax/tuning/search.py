@@ -51,13 +51,14 @@ def search(
     grid = xp.concatenate([grid, unused[: criterion.refinements + 1]])
 
     def iterate(carry: tuple[Any, ...]) -> tuple[Any, ...]:
-        # `place` is where on the curve this penalty goes, and `best` the state at the chosen one.
-        phase, place, refined, state, best, (lam, _, curve, before) = carry
+        # `lam` is the penalty to try now, `place` where it goes on the curve, and `refined` how
+        # many have been tried after the grid. `best` is the state at the best penalty so far.
+        phase, lam, place, refined, state, best, latest = carry
         state, report, measures = solve(state, lam, phase)
         value, error, losses = (x.astype(lam.dtype) for x in criterion.score(measures, context))
         value = xp.where(report.status < Status.DIVERGED.value, value, math.inf)
         point = Curve(lam, value, error, losses[None], report.solved)
-        curve = tree_where(places == place, point, curve)
+        curve = tree_where(places == place, point, latest.curve)
         chosen = criterion.choose(curve).astype("int32")
         best = run.where(chosen == place, state, best)
 
@@ -74,21 +75,19 @@ def search(
             )
         refine = xp.isfinite(between)
 
-        choice = Choice(lam, value, curve, report._replace(steps=before.steps + report.steps))
-        phase = xp.where(done, DONE, xp.where(descend, PATH, xp.where(refine, REFINE, FINAL)))
-        onward = xp.where(descend, grid[place + 1], xp.where(refine, between, curve.lam[chosen]))
-        return (
-            phase.astype("int32"),
-            xp.where(descend | refine, place + 1, chosen),
-            refined + refine.astype("int32"),
-            run.where(descend | done, state, best),
-            best,
-            choice._replace(lam=xp.where(done, lam, onward)),
+        latest = Choice(
+            lam, value, curve, report._replace(steps=latest.report.steps + report.steps)
         )
+        phase = xp.where(done, DONE, xp.where(descend, PATH, xp.where(refine, REFINE, FINAL)))
+        lam = xp.where(descend, grid[place + 1], xp.where(refine, between, curve.lam[chosen]))
+        place = xp.where(descend | refine, place + 1, chosen)
+        state, refined = run.where(descend | done, state, best), refined + refine.astype("int32")
+        return phase.astype("int32"), lam, place, refined, state, best, latest
 
     losses = xp.full((len(places), len(context.share)), math.nan, grid.dtype)
     curve, zero = Curve(unused, unused, unused, losses, places < 0), places[0]
     choice = Choice(grid[0], unused[0], curve, Report(zero, zero, unused[0]))
-    first = zero + (FINAL if points == 1 else PATH), zero, zero, start, start, choice
-    _, _, _, state, _, choice = run.while_loop(lambda carry: carry[0] != DONE, iterate, first)
+    first = zero + (FINAL if points == 1 else PATH), grid[0], zero, zero, start, start, choice
+    # The last solve is at the chosen penalty.
+    *_, state, _, choice = run.while_loop(lambda carry: carry[0] != DONE, iterate, first)
     return state, choice

@@ -17,7 +17,7 @@ from sgm_jax.tuning import trials
 from sgm_jax.tuning.config import Config, Hyperparameters
 from sgm_jax.tuning.folds import Sample
 from sgm_jax.tuning.repair import check_eigenvalues, pool, raise_eigenvalues
-from sgm_jax.tuning.stages import Selection, tune_final, tune_pilot
+from sgm_jax.tuning.stages import Pilot, Selection, tune_final, tune_pilot
 from sgm_jax.tuning.trials import Trial
 
 
@@ -44,7 +44,7 @@ def remark_2(run: Runner, config: Config, sample: Sample, hyper: Hyperparameters
     """Choose lam0 by the pilot's held-out loss. Then fix the weights, and choose lam1 likewise."""
     stage = config.of_a_stage()
     pilot = None if config.method.pilot is None else run.stage(tune_pilot, stage, sample, hyper)
-    stage = _with_room_for(stage, None if pilot is None else pilot.blocks, sample)
+    stage = _with_room_for(stage, pilot, sample)
     candidates = []
     for power in trials.powers(config, hyper):
         own = hyper._replace(power=power)
@@ -52,9 +52,7 @@ def remark_2(run: Runner, config: Config, sample: Sample, hyper: Hyperparameters
     best, *others = candidates
     for other in others:
         best = run.where(_improves(other, best), other, best)
-    if pilot is None:
-        return best
-    return best._replace(pilot_choice=pilot.choice, pilot_ridge=pilot.ridge, blocks=pilot.blocks)
+    return best
 
 
 def _improves(candidate: Selection, best: Selection) -> Any:
@@ -64,12 +62,12 @@ def _improves(candidate: Selection, best: Selection) -> Any:
     return (better | (candidate.status == Status.TOO_NARROW)) & (best.status != Status.TOO_NARROW)
 
 
-def _with_room_for(config: Config, blocks: Any, sample: Sample) -> Config:
+def _with_room_for(config: Config, pilot: Pilot | None, sample: Sample) -> Config:
     """Size the pattern of (2.1) for the largest pilot of the chunk. Each size is compiled."""
     layout, p = config.layout, sample.mask.shape[-1]
-    if layout.width is None or not config.method.sparse:
+    if pilot is None or layout.width is None or not config.method.sparse:
         return config
-    needed = np.max(blocks, initial=p) / p
+    needed = np.max(pilot.blocks, initial=p) / p
     each = sizes.reusable(
         needed * 4**layout.growth, layout.least_blocks, (config, sample.mask.shape)
     )
@@ -85,7 +83,7 @@ def _make_definite(run: Runner, config: Config, sample: Sample, best: Selection)
         return best
     # One that must be solved again, with more room or more digits, is repaired then.
     wanted = ~safe & (best.status < Status.TOO_NARROW)
-    repair = _with_room_for(config.of_a_stage(), best.blocks, sample)
+    repair = _with_room_for(config.of_a_stage(), best.pilot, sample)
     raised = run.when(
         wanted, lambda some: some(raise_eigenvalues, repair, sample, best, lift, wanted), best
     )

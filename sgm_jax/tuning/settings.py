@@ -33,7 +33,8 @@ class Settings:
             Each is a number, a grid to choose from, a (replicates, grid) array, or None to search.
         ridge: The paper's a. By default 0.05, or less if that lowers the criterion.
         pilot_ridge: The pilot's own a.
-        power, offset: The weights are `(|pilot| + offset) ** -power`. By default 1 and (np)^-2.
+        power, offset: The weights are `(size + offset) ** -power`, for the smaller size of a pair's
+            two entries in the pilot. By default 1 and (np)^-2.
         criterion: "loss" is the method's held-out loss, and "one-se" the sparsest fit within a
             standard error of its least. "ebic" and "stars" hold no rows out.
         gamma: That of "ebic".

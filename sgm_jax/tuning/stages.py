@@ -9,7 +9,7 @@ from jax import Array
 
 from sgm_jax.methods.problem import Problem
 from sgm_jax.methods.sgm import noise_level
-from sgm_jax.methods.weights import default_offset, mutual_strength
+from sgm_jax.methods.weights import Weights, default_offset, mutual_strength
 from sgm_jax.runtime.runners import SoloRunner
 from sgm_jax.solver.columns import Columns, Matrix, compact, diagonal, entries, off_diagonal
 from sgm_jax.solver.fista import rounding_floor
@@ -28,9 +28,14 @@ LEAST_KEPT = 0.1
 
 
 class Pilot(NamedTuple):
-    """Every fold's pilot, its ridge, and the most blocks that any of their patterns needs."""
+    """A tuned first stage.
 
-    folds: Matrix
+    Attributes:
+        estimate: That of every fold, or in a `Selection` that of the last.
+        blocks: The most blocks of the covariance that any fold's pattern of (2.1) needs.
+    """
+
+    estimate: Matrix
     choice: Choice
     ridge: Array
     blocks: Array
@@ -40,18 +45,18 @@ class Selection(NamedTuple):
     """A tuned estimate, on the scale of its sample times `hyper.rescaling`. See `Fit` too.
 
     Attributes:
-        pilot_choice, choice: The searches for lam0 and for lam1.
-        pilot_ridge, offset: The values that were used.
-        blocks: Those of the `Pilot`.
+        choice: The search for lam1.
+        offset: That of the weights.
         status: The worst of the stages' and the repair's.
         deviations: (p,) Those of the variables, on that scale.
-        diagonal: (p,) About that of the precision matrix without its shrinkage. Padding is NaN.
+        diagonal: (p,) The estimate's diagonal, with the ridge's shrinkage undone. Padding is NaN.
         neighbours: (p,) The number of variables that share each column's size about equally.
+        hyper: Those of the trial, which `remark_2` adds.
         floor, definite, repaired, lift, stretch: What `repair.py` adds, once the trials are over.
     """
 
     precision: Matrix
-    pilot: Matrix | None
+    pilot: Pilot | None
     choice: Choice
     offset: Any
     status: Any
@@ -59,14 +64,16 @@ class Selection(NamedTuple):
     diagonal: Any
     neighbours: Any
     hyper: Any = None
-    pilot_choice: Choice | None = None
-    pilot_ridge: Any = None
-    blocks: Any = None
     floor: Any = None
     definite: Any = None
     repaired: Any = None
     lift: Any = None
     stretch: Any = None
+
+    def weights(self, factors: Array | None) -> Weights:
+        """Those of its last stage."""
+        pilot = None if self.pilot is None else self.pilot.estimate
+        return Weights(factors, pilot, self.offset, self.hyper.power)
 
 
 def _given_or_variants(config: Config, hyper: Hyperparameters, name: str) -> Array:
@@ -140,7 +147,7 @@ def tune_pilot(run: SoloRunner, config: Config, sample: Sample, hyper: Hyperpara
 def tune_final(
     run: SoloRunner, config: Config, sample: Sample, hyper: Hyperparameters, pilot: Pilot | None
 ) -> Selection:
-    """Choose lam1, by the last stage's criterion. What the caller knows already is left out."""
+    """Choose lam1, by the last stage's criterion."""
     xp, n, p = numpy_for(hyper.tol), sample.folds.effective_n[-1], sample.p
     (offset, papers), step = offsets(config, sample, hyper), config.criterion.step
 
@@ -155,21 +162,24 @@ def tune_final(
 
     # A false edge has a gradient, and a pilot entry, of about the noise's size.
     noise = noise_level(n, p) ** (1 if pilot is None else 1 + hyper.power)
-    weights = None if pilot is None else pilot.folds, offset
+    weights = None if pilot is None else pilot.estimate, offset
     problems, states, variances, choice = choose_penalty(
         run, config, sample, hyper, config.method.final, weights, hyper.lam1, grid, noise
     )
     precision = run(_estimate, None, *last_of((problems, states)))
     choice = _noting_rounding(choice, precision, hyper.tol)
 
-    own = precision if pilot is None else jax.tree.map(xp.asarray, last_of(pilot.folds))
+    own = precision
+    if pilot is not None:
+        own = jax.tree.map(xp.asarray, last_of(pilot.estimate))
+        pilot = pilot._replace(estimate=own)
     squares = (off_diagonal(own) / abs(entries(own)).max(axis=1, keepdims=True)) ** 2
     # A ridge d turns a precision t into t / (1 + d t), which is undone as far as is safe.
     shrunk = xp.maximum(diagonal(precision), diagonal(own))
     kept = xp.maximum(1 - hyper.ridge * noise_level(sample.folds.n[-1], p) * shrunk, LEAST_KEPT)
     return Selection(
         precision,
-        pilot=None if pilot is None else own,
+        pilot=pilot,
         choice=choice,
         offset=offset[-1],
         status=xp.maximum(choice.report.status, 0 if pilot is None else pilot.choice.report.status),

@@ -1,6 +1,6 @@
 """Which hyperparameters to tune the penalties at, first and next.
 
-A clean table takes one trial. The rules run in NumPy for a chunk of replicates, and in JAX for one.
+A clean table takes one trial. The rules run in NumPy for `fit`, and in JAX for `tune`.
 """
 
 import math

@@ -17,6 +17,7 @@ from bench.conditions import fit_violation
 from sgm_jax import Compute, ConvergenceWarning, Settings, fit, fit_covariance, simulate
 from sgm_jax.driver.jobs import shape_of
 from sgm_jax.runtime import devices, plan, programs
+from sgm_jax.solver.schedule import CPU
 
 WIDE, HELD_OUT = rows(0, 60, 70), rows(1, 60, 70)
 
@@ -45,6 +46,31 @@ def test_the_pattern_grows_to_the_dense_estimate_and_its_curve(options):
     assert sparse.converged and sparse.curve1.converged.all()
     assert_allclose(sparse.precision, dense.precision, atol=2e-3)
     assert_allclose(sparse.curve1.score, dense.curve1.score, rtol=2e-3)
+
+
+def test_a_required_edge_needs_no_second_run(monkeypatch):
+    monkeypatch.setattr("sgm_jax.runtime.batch.widen", lambda _: None)
+    result = fit(WIDE, required=[(0, 1)], compute=Compute("working-set"))
+    assert result.converged and result.precision[0, 1] != 0 and len(result.edges()) > 30
+
+
+def test_a_lone_table_whose_folds_share_the_cores_gets_the_result_of_a_batch():
+    lone, batch = fit(WIDE), fit([WIDE] * 5)[0]
+    for name in ("curve0", "curve1"):
+        assert_allclose(getattr(lone, name).lam, getattr(batch, name).lam, rtol=1e-5)
+        assert_allclose(getattr(lone, name).folds, getattr(batch, name).folds, rtol=2e-3)
+    assert_allclose(lone.precision, batch.precision, atol=1e-3)
+
+
+def test_folds_take_turns_before_a_second_run_is_given_up_for_memory(monkeypatch):
+    monkeypatch.setattr("sgm_jax.runtime.host.cores", lambda: 8)
+    monkeypatch.setattr("sgm_jax.runtime.plan.for_platform", lambda _: CPU)
+    shape = shape_of(Settings(), 1, 500, 400, 6, 400)
+    dense = plan.widen(plan.make_plan(shape, Compute()))
+    memory = 0.9 * plan.bytes_needed(shape, dense)[1]
+    smaller = plan.resize(dense, shape, Compute(memory=memory))
+    assert smaller.fold_threads < dense.fold_threads == 6
+    assert plan.bytes_needed(shape, smaller)[1] <= memory
 
 
 def test_a_large_estimate_is_made_definite_by_a_recorded_shift(monkeypatch, no_programs):
