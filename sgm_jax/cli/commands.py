@@ -1,5 +1,7 @@
 """The commands, and how a run ends. Each imports what it needs, so that the others start fast."""
 
+import atexit
+import gc
 import os
 import signal
 import socket
@@ -67,6 +69,8 @@ def _show_warning(message: Any, *_: Any) -> None:
 
 def main() -> None:
     warnings.showwarning = _show_warning  # type: ignore[assignment]
+    # Collecting the libraries' objects on the way out would take a tenth of a small fit's time.
+    atexit.register(gc.freeze)
     try:
         with _ending_on_interrupt():
             app(prog_name="sgm-jax")

@@ -91,14 +91,19 @@ def running_count(mask: Array) -> Array:
 
 
 def over_slots[Total](
-    add: Callable[[Total, Columns, Array], Total], total: Total, columns: Columns, size: int = LANES
+    add: Callable[[Total, Columns, Array], Total],
+    total: Total,
+    columns: Columns,
+    size: int | None = None,
 ) -> Total:
     """Apply `add(total, some, first)` to `size` slots at a time, as far as any holds an entry.
 
     Slots are usually far more than a column needs, so this spares a CPU most of its gathers.
+    By default the schedule says whether that is worth a loop.
     """
     width = columns.index.shape[1]
-    if not current().gathers or width <= size:
+    size = size or (LANES if current().skips_slots else width)
+    if width <= size:
         return add(total, columns, jnp.int32(0))
     occupied = jnp.max(jnp.where(columns.value != 0, jnp.arange(1, width + 1), 1))
     whole = columns.widened(width + -width % size)

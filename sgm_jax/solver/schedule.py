@@ -19,6 +19,7 @@ class Schedule(NamedTuple):
     Attributes:
         sequential: Independent problems are taken one after another, not under `vmap`.
         gathers: A sparse product reads only the rows that it needs, and is not a dense one.
+        skips_slots: Other work on sparse columns loops over their slots, to skip the unused.
         decomposes: An eigendecomposition is cheaper than the products that can stand for it.
         rough: The type in which float32 steps keep their moves and multiply them, or None.
         steps_per_check: The steps between two tests of a loop's condition.
@@ -33,6 +34,7 @@ class Schedule(NamedTuple):
 
     sequential: bool
     gathers: bool
+    skips_slots: bool
     decomposes: bool
     rough: str | None
     steps_per_check: int
@@ -50,6 +52,7 @@ class Schedule(NamedTuple):
 CPU = Schedule(
     sequential=True,
     gathers=True,
+    skips_slots=True,
     decomposes=True,
     rough=None,
     steps_per_check=2,
@@ -64,12 +67,13 @@ CPU = Schedule(
 )
 # A batch repays the compiling of more loops, which save it a tenth. A lone table does not.
 CPU_BATCH = CPU._replace(widths=(16, 32, 48, 80, 128, 256, 512))
-CPU_LONE = CPU._replace(sheds_above=160, widths=(32, 96, 256, 512))
+CPU_LONE = CPU._replace(skips_slots=False, sheds_above=160, widths=(48, 112, 256, 512))
 # Not measured: `bench.ledger` chose these, and `bench.gpu` times each both ways. A tile fills the
 # device, and each test of a condition waits for the host.
 ACCELERATOR = Schedule(
     sequential=False,
     gathers=False,
+    skips_slots=False,
     decomposes=False,
     rough="bfloat16",
     steps_per_check=4,
