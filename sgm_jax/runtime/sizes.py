@@ -35,10 +35,8 @@ def _in_use(job: Hashable) -> set[float]:
 def reusable(needed: float, least: float, job: Hashable) -> float:
     """A size of at least `needed`: one that this job has compiled already, if that is near."""
     used = _in_use(job)
-    fitting = [size for size in list(used) if LEAST_FILLED * size <= needed <= size]
-    size = (
-        least if needed <= least else min(fitting, default=round_up(4 * HEADROOM * needed, 3) / 4)
-    )
+    fitting = [size for size in list(used) if needed <= size <= max(needed / LEAST_FILLED, least)]
+    size = min(fitting, default=max(least, round_up(4 * HEADROOM * needed, 3) / 4))
     used.add(size)
     return size
 

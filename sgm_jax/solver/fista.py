@@ -22,7 +22,7 @@ from sgm_jax.solver.trees import tree_where
 
 # The step is 1 / (lipschitz * diagonal). The constant follows the curvature that the steps meet,
 # which on a sparse support is far below the top eigenvalue, and seldom above this first guess.
-FIRST_LIPSCHITZ = 1.5
+FIRST_LIPSCHITZ = 1.8
 # It decays by this share at each step. A step that is taken back costs the momentum, which an
 # ill-conditioned problem needs long to build, so each one slows the decay by the second factor.
 FIRST_DECAY, SLOWING = 0.03, 0.6
