@@ -150,7 +150,9 @@ def _sample(
     materialise, transform = run.plan.materialise, settings.transform
     missing = materialise and any(own.missing for own in metadata.values())
     standardize = bool(settings.standardize)
-    how = Preprocessing(standardize, transform, settings.robust, missing, materialise)
+    how = Preprocessing(
+        standardize, transform, settings.robust, missing, materialise, run.plan.training_rows
+    )
     sample: Sample = run.launch(folds.from_rows, how, given)
     if not missing and transform not in ("spearman", "kendall"):
         return sample

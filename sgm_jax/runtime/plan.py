@@ -37,6 +37,8 @@ CHUNKS_ON_ACCELERATOR = 2
 HOST_SHARE, POOL_SHARE = 0.7, 0.9
 # Up to this many replicates, compiling takes longer than the padding that can save it.
 FEW_REPLICATES = 4
+# Beyond this p even a lone table takes longer to solve than to compile.
+COMPILE_BOUND_UP_TO = 2000
 # For each column, eight blocks of 256 in both covariances and in the rough copy.
 PATTERN_ENTRIES = 5120
 CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
@@ -112,6 +114,7 @@ class Plan:
     Attributes:
         schedule: That of the device's platform.
         p, rows: The columns and rows of a replicate, padding included.
+        training_rows: For the solver "data": no fold trains on a row beyond these.
         coarse: There are so few replicates that they are padded a good deal, to share programs.
         materialise: Covariances are p x p matrices, not rows.
         width: The slots of a sparse column, or None if all is dense.
@@ -128,6 +131,7 @@ class Plan:
     schedule: Schedule
     p: int
     rows: int
+    training_rows: int | None
     coarse: bool
     materialise: bool
     width: int | None
@@ -244,12 +248,13 @@ def make_plan(shape: Shape, compute: Compute) -> Plan:
     tiny = p <= VECTORISE_UP_TO and method.quadratic
     stepwise = few and schedule == CPU and not several
     if schedule == CPU:
-        schedule = CPU_LONE if few else CPU_BATCH
+        schedule = CPU_LONE if few and p <= COMPILE_BOUND_UP_TO else CPU_BATCH
     spare_cores = min(host.cores() // shape.replicates, shape.folds) if p >= FOLDS_APART_FROM else 1
     plan = Plan(
         schedule=schedule,
         p=p,
         rows=shape.rows and sizes.rows(shape.rows, p, coarse=coarse and solver != "data"),
+        training_rows=sizes.round_up(shape.n, 4) if solver == "data" else None,
         coarse=coarse,
         materialise=solver != "data",
         width=width,

@@ -87,6 +87,7 @@ class Preprocessing(NamedTuple):
     Attributes:
         missing: Some cell may be NaN.
         materialise: Form the p x p matrices. Otherwise keep the rows, as a `DataCovariance`.
+        training_rows: If given, the rows beyond these are only ever held out.
     """
 
     standardize: bool = True
@@ -94,6 +95,7 @@ class Preprocessing(NamedTuple):
     robust: bool = True
     missing: bool = False
     materialise: bool = True
+    training_rows: int | None = None
 
 
 def _centre(rows: Array, weights: Array) -> Array:
@@ -187,7 +189,8 @@ def _fold(table: Table, weights: Array, how: Preprocessing) -> tuple[Fold, Array
         held_out_scores = _centre(held_out_scores, held_out)
     # A constant column counts as an independent variable of variance 1.
     shift = jnp.where(constant, 1, lacking / scale**2)
-    fitted, overlap = _covariance(scores, train, lost[0], shift, how), 1
+    first = slice(how.training_rows)
+    fitted, overlap = _covariance(scores[first], train[first], lost[0], shift, how), 1
     # A pair that the held-out rows never show counts as uncorrelated, so no edge gains by it.
     scoring = _covariance(held_out_scores, held_out, lost[1], shift, how)
     if how.missing:

@@ -19,8 +19,9 @@ DEPTH, POINTS = 1e-8, 28
 LATTICE, FINE_LATTICE = 8, 64
 # The best penalty of a first stage is usually near this multiple of sqrt(log p / n).
 INITIAL_GUESS = 0.7
-# A step covers this share of the way to it. Half took one more solve, for the same risk.
-APPROACH = 0.7
+# A step covers this share of the way to it. Half takes one more solve, but in a wide table the
+# best penalty is often well above the guess.
+APPROACH, WIDE_APPROACH = 0.7, 0.5
 # Past the best penalty of a first stage, one short step doubles the support. Between long steps a
 # held-out loss is still close to a parabola.
 SHORT_STEP, LONG_STEP = 0.25, 1.25
@@ -49,11 +50,12 @@ def around_guess(largest: Array, n: Array, p: Array, longest: float = LONG_STEP)
     # With fewer rows than variables, even a short step too far is the dearest solve of all.
     near = guess + 1 / (2 * LATTICE) - SHORT_STEP
     wary_beyond = xp.where(p > 2 * n, -math.inf, xp.where(p > n, near, math.inf))
+    approach = xp.where(p > 2 * n, WIDE_APPROACH, APPROACH).astype(largest.dtype)
 
     def deeper(depth: Array) -> Array:
         shortest = xp.where(depth > wary_beyond, 1 / LATTICE, SHORT_STEP).astype(depth.dtype)
         return depth + snap(
-            xp.minimum(xp.maximum(APPROACH * abs(guess - depth), shortest), longest)
+            xp.minimum(xp.maximum(approach * abs(guess - depth), shortest), longest)
         )
 
     depths = loops.orbit(deeper, xp.zeros_like(largest), round(POINTS * LONG_STEP / longest))
