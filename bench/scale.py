@@ -52,7 +52,9 @@ def all_pairs_violation(result: Fit, rows: np.ndarray) -> float:
 
 def wide(label: str, train: np.ndarray, validation: np.ndarray, check: bool) -> dict[str, Any]:
     warnings.simplefilter("ignore", DataWarning)
-    seconds, result = once(lambda: fit(train, validation=validation, compute=Compute("data")))
+    # The conditions are checked on the plain correlations, so then no outlier may be bounded.
+    options = {"validation": validation, "robust": not check, "compute": Compute("data")}
+    seconds, result = once(lambda: fit(train, **options))
     row = {"job": label, "seconds": seconds, "peak (GB)": peak_gigabytes()}
     assert result.converged
     checked = f", violation {all_pairs_violation(result, train):.1e}" if check else ""

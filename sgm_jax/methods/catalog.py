@@ -9,6 +9,7 @@ from jax import Array
 
 from sgm_jax.methods.clime import clime_problem
 from sgm_jax.methods.glasso import glasso_problem
+from sgm_jax.methods.losses import dtrace_gain, gaussian_gain, regression_gain
 from sgm_jax.methods.neighborhood import (
     neighborhood_problem,
     regression_problem,
@@ -42,6 +43,7 @@ class Method(NamedTuple):
         final: The last stage.
         pilot: The stage that gives its weights, if it has one.
         weights: The last stage's weights, by columns.
+        gain: From the columns' losses and variances, to a measure that has no scale.
         ridge: Whether it adds a ridge.
         dtrace: Whether its last stage is (2.1), and is scored by the D-trace loss.
         repairs: Whether (3.1) is to keep it positive definite.
@@ -57,6 +59,7 @@ class Method(NamedTuple):
     final: Callable[[Fold, Weights, Layout], Problem]
     pilot: Callable[[Fold, Weights, Layout], Problem] | None = None
     weights: Callable[[Weights, Any], Array] = symmetric_weights
+    gain: Callable[[Array, Array], Array] = gaussian_gain
     ridge: bool = False
     dtrace: bool = False
     repairs: bool = False
@@ -75,9 +78,21 @@ class Method(NamedTuple):
 
 
 _SGM = Method(
-    sgm_problem, pilot_problem, ridge=True, dtrace=True, repairs=True, columnwise=True, sparse=True
+    sgm_problem,
+    pilot_problem,
+    gain=dtrace_gain,
+    ridge=True,
+    dtrace=True,
+    repairs=True,
+    columnwise=True,
+    sparse=True,
 )
-_EITHER = Method(partial(neighborhood_problem, False), weights=regression_weights, columnwise=True)
+_EITHER = Method(
+    partial(neighborhood_problem, False),
+    weights=regression_weights,
+    gain=regression_gain,
+    columnwise=True,
+)
 _BOTH = _EITHER._replace(final=partial(neighborhood_problem, True))
 
 METHODS = {
@@ -92,7 +107,7 @@ METHODS = {
     ),
     "glasso": Method(glasso_problem, rescales=False),
     "galasso": Method(glasso_problem, glasso_problem, rescales=False),
-    "dtrace": Method(dtrace_problem, ridge=True, dtrace=True, repairs=True),
+    "dtrace": Method(dtrace_problem, gain=dtrace_gain, ridge=True, dtrace=True, repairs=True),
     "clime": Method(clime_problem, ridge=True, weighted=False, temporaries=150),
     "neighborhood": _EITHER,
     "neighborhood-and": _BOTH,

@@ -11,6 +11,7 @@ from sgm_jax.solver.hessians import symmetrise
 from sgm_jax.solver.implicit import fail_derivative, replaced
 from sgm_jax.solver.logdet import log_determinant, log_pivots
 from sgm_jax.solver.spectrum import exceeds
+from sgm_jax.solver.trees import numpy_for
 
 
 def dtrace(matrix: Matrix, cov: Covariance) -> Array:
@@ -23,6 +24,25 @@ def gaussian(precision: Array, cov: Array) -> Array:
     logs = log_pivots(symmetrise(precision))
     indefinite = ~jnp.all(jnp.isfinite(logs)) & jnp.all(jnp.isfinite(precision))
     return jnp.where(indefinite, jnp.inf, jnp.sum(cov * precision, axis=1) - logs)
+
+
+def dtrace_gain(losses: Array, variances: Array) -> Array:
+    """About the log of each column's variance over its residual variance, from its term of L_D.
+
+    A column that is predicted worse than by its mean counts as only a little worse.
+    """
+    xp = numpy_for(losses)
+    return xp.log(xp.maximum(-2 * losses * variances, 1 / 2))
+
+
+def gaussian_gain(losses: Array, variances: Array) -> Array:
+    """The same from its term of L_G."""
+    return numpy_for(losses).log(variances) + 1 - losses
+
+
+def regression_gain(losses: Array, variances: Array) -> Array:
+    """The same from its residual variance."""
+    return numpy_for(losses).log(variances / losses)
 
 
 def _checked(precision: ArrayLike, cov: ArrayLike) -> tuple[Array, Array, Array]:

@@ -97,7 +97,7 @@ def choose_penalty(
     given: Array | None,
     grid: Callable[[Array], Array],
     noise: Array,
-) -> tuple[Any, Any, Array, Choice]:
+) -> tuple[Any, Any, Array, Array, Choice]:
     """Choose a stage's penalty: among those `given`, or else near those of the grid.
 
     Args:
@@ -107,7 +107,8 @@ def choose_penalty(
         noise: About the penalty below which noise makes edges.
 
     Returns:
-        Each fold's problem, its solver's state at that penalty, and its variances; and the choice.
+        Each fold's problem, its solver's state at that penalty, its variances, and its columns'
+        held-out losses (zeros if the criterion takes none); and the choice.
     """
     xp, folds, criterion, p = numpy_for(hyper.tol), sample.folds, config.criterion, sample.p
     last = xp.arange(len(folds.n)) == len(folds.n) - 1
@@ -131,10 +132,10 @@ def choose_penalty(
         lams = xp.where(hyper.shows_dependence | (xp.arange(len(lams)) == 0), lams, math.nan)
     cov = sample.whole.train.rescaled(hyper.rescaling).matrix if criterion.rows == "all" else None
 
-    def solve(lines: Any, lam: Array, phase: Array) -> tuple[Any, Report, Array]:
+    def solve(state: tuple[Any, Array], lam: Array, phase: Array) -> tuple[Any, Report, Array]:
         # The folds that are not reported only have to be good enough to choose by. At an infinite
         # tolerance a solve takes no step.
-        final = phase == FINAL
+        (lines, losses), final = state, phase == FINAL
         tols = xp.where(phase == DONE, math.inf, xp.where(final & last, tight, loose))
         static = criterion.measure, config.max_steps
         lines, reports, measures = run.map(_solve_fold, static, (lam, cov), problems, lines, tols)
@@ -144,7 +145,9 @@ def choose_penalty(
         statuses = xp.where(enough, Status.CONVERGED.value, statuses)
         worst = statuses.max()
         status = xp.where(final & (worst <= Status.ROUNDING.value), statuses[-1], worst)
-        return lines, Report(status, steps.sum(dtype="int32"), residuals[-1]), xp.asarray(measures)
+        measures = xp.asarray(measures)
+        state = lines, measures if criterion.rows == "folds" else losses
+        return state, Report(status, steps.sum(dtype="int32"), residuals[-1]), measures
 
     units = xp.where(hyper.standardised, 1, variances)
     cap = hyper.cap if config.method.dtrace else xp.full_like(hyper.cap, math.inf)
@@ -153,7 +156,7 @@ def choose_penalty(
     )
     # On a pattern that is too small a solve is of another problem, so its score must not be used.
     strict = config.layout.capacity is not None
-    (states, _, _), choice = search(
-        run, solve, starts, lams, criterion, context, given is not None, strict
-    )
-    return problems, states, variances, choice
+    start = starts, xp.zeros_like(variances)
+    state, choice = search(run, solve, start, lams, criterion, context, given is not None, strict)
+    (states, _, _), losses = state
+    return problems, states, variances, losses, choice

@@ -5,7 +5,6 @@ to a `Runner`, which traces it in place, or launches it for one replicate or for
 """
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -28,7 +27,7 @@ def select(run: Runner, config: Config, sample: Sample, hyper: Hyperparameters) 
         candidate = remark_2(some, config, sample, trial.hyper)
         wins = trial.wanted
         if best is not None:
-            wins = wins & (trial.replaces | _improves(candidate, best))
+            wins = wins & trials.wins(trial, candidate, best)
             candidate = run.where(wins, candidate, best)
         return trials.following(config, trial, candidate, wins), candidate
 
@@ -51,15 +50,8 @@ def remark_2(run: Runner, config: Config, sample: Sample, hyper: Hyperparameters
         candidates.append(run.stage(tune_final, stage, sample, own, pilot)._replace(hyper=own))
     best, *others = candidates
     for other in others:
-        best = run.where(_improves(other, best), other, best)
+        best = run.where(trials.improves(other, best), other, best)
     return best
-
-
-def _improves(candidate: Selection, best: Selection) -> Any:
-    """A candidate that was too narrow has not had its chance. It wins, so that it is run again."""
-    failed, best_failed = candidate.status > Status.ROUNDING, best.status > Status.ROUNDING
-    better = ~failed & (best_failed | (candidate.choice.score < best.choice.score))
-    return (better | (candidate.status == Status.TOO_NARROW)) & (best.status != Status.TOO_NARROW)
 
 
 def _with_room_for(config: Config, pilot: Pilot | None, sample: Sample) -> Config:

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from sgm_jax.methods.losses import gaussian_gain
 from sgm_jax.methods.problem import Problem
 from sgm_jax.methods.sgm import noise_level
 from sgm_jax.methods.weights import Weights, default_offset, mutual_strength
@@ -48,6 +49,7 @@ class Selection(NamedTuple):
         choice: The search for lam1.
         offset: That of the weights.
         status: The worst of the stages' and the repair's.
+        gain: How well it predicts, on a measure without a scale. NaN if the criterion has none.
         deviations: (p,) Those of the variables, on that scale.
         diagonal: (p,) The estimate's diagonal, with the ridge's shrinkage undone. Padding is NaN.
         neighbours: (p,) The number of variables that share each column's size about equally.
@@ -60,6 +62,7 @@ class Selection(NamedTuple):
     choice: Choice
     offset: Any
     status: Any
+    gain: Any
     deviations: Any
     diagonal: Any
     neighbours: Any
@@ -133,7 +136,7 @@ def tune_pilot(run: SoloRunner, config: Config, sample: Sample, hyper: Hyperpara
         # Such a criterion judges a graph, which a pilot is not. Theorem 1 gives its penalty.
         given = grids.INITIAL_GUESS * noise[None]
     own = config._replace(criterion=PILOT_LOSS), sample, hyper._replace(ridge=ridge)
-    problems, states, _, choice = choose_penalty(
+    problems, states, _, _, choice = choose_penalty(
         run, *own, method.pilot, (None, None), given, grid, noise
     )
 
@@ -142,6 +145,21 @@ def tune_pilot(run: SoloRunner, config: Config, sample: Sample, hyper: Hyperpara
     report = worsen_status(choice.report, xp.asarray(crowded).any(), Status.TOO_NARROW)
     choice = _noting_rounding(choice._replace(report=report), last_of(pilots), hyper.tol)
     return Pilot(pilots, choice, ridge, xp.asarray(blocks).max())
+
+
+def _gain(config: Config, sample: Sample, choice: Choice, losses: Array, variances: Array) -> Array:
+    """About the columns' mean log of variance over residual variance, in rows that are held out."""
+    xp, share = numpy_for(variances), sample.folds.share[:, None]
+    if config.criterion.rows == "folds":
+        mean = xp.where(share > 0, share * losses, 0).sum(axis=0)
+        gains = config.method.gain(mean, variances[-1])
+    else:
+        # An information criterion estimates n times the Gaussian loss of new rows.
+        loss = choice.score / (sample.folds.effective_n[-1] * sample.p)
+        gains = gaussian_gain(
+            loss if config.criterion.ranks_fits else loss * math.nan, variances[-1]
+        )
+    return xp.where(sample.mask, gains, 0).sum() / sample.p
 
 
 def tune_final(
@@ -163,7 +181,7 @@ def tune_final(
     # A false edge has a gradient, and a pilot entry, of about the noise's size.
     noise = noise_level(n, p) ** (1 if pilot is None else 1 + hyper.power)
     weights = None if pilot is None else pilot.estimate, offset
-    problems, states, variances, choice = choose_penalty(
+    problems, states, variances, losses, choice = choose_penalty(
         run, config, sample, hyper, config.method.final, weights, hyper.lam1, grid, noise
     )
     precision = run(_estimate, None, *last_of((problems, states)))
@@ -183,6 +201,7 @@ def tune_final(
         choice=choice,
         offset=offset[-1],
         status=xp.maximum(choice.report.status, 0 if pilot is None else pilot.choice.report.status),
+        gain=_gain(config, sample, choice, losses, variances),
         deviations=xp.sqrt(variances[-1]),
         diagonal=xp.where(sample.mask, shrunk / kept, math.nan),
         neighbours=squares.sum(axis=1) ** 2 / (squares**2).sum(axis=1),

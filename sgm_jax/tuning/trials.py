@@ -25,6 +25,9 @@ RIDGES, FELT = (PAPER_RIDGE, 0.007, 0.001), 0.25
 # diagonal precision. The ridge hides part of a large one, so that may take a
 # second round. Below this ratio, rescaling gained nothing on stars or on the paper's models.
 UNEVEN, RESCALINGS = 12.0, 2
+# Rescaling also makes the hubs' noise larger in every other column. With few rows that can cost
+# most of the graph, and 0.3 of `Selection.gain`, as on gene data. Half of that counts as clear.
+CLEARLY_WORSE = 0.15
 # A column with fewer neighbours than this is a near duplicate, which `bounded_loss` serves better.
 FEWEST_NEIGHBOURS = 1.5
 
@@ -34,14 +37,14 @@ class Trial(NamedTuple):
 
     Attributes:
         wanted: Whether there is anything left to try.
-        replaces: Its scores cannot be compared with earlier ones, so its fit is kept anyway.
+        new_scale: It is the first on its scale, so its score cannot be compared with earlier ones.
         rescalings, variants, ridges: How many of each have been tried, this one included.
         diagonal: (p,) The diagonal precision before the last rescaling.
     """
 
     hyper: Hyperparameters
     wanted: Any
-    replaces: Any
+    new_scale: Any
     rescalings: Any
     variants: Any
     ridges: Any
@@ -67,7 +70,13 @@ def first(run: Runner, config: Config, sample: Sample, hyper: Hyperparameters) -
     zero, unknown = xp.zeros_like(hyper.variant), xp.full_like(hyper.rescaling, math.inf)
     yes, one = zero == 0, zero + 1
     return Trial(
-        hyper, wanted=yes, replaces=yes, rescalings=zero, variants=one, ridges=one, diagonal=unknown
+        hyper,
+        wanted=yes,
+        new_scale=yes,
+        rescalings=zero,
+        variants=one,
+        ridges=one,
+        diagonal=unknown,
     )
 
 
@@ -76,6 +85,21 @@ def powers(config: Config, hyper: Hyperparameters) -> list[Any]:
     xp = numpy_for(hyper.power)
     table = xp.asarray([variant.powers for variant in config.method.variants], hyper.power.dtype)
     return [column[hyper.variant] for column in table.T] or [hyper.power]
+
+
+def improves(candidate: Selection, best: Selection) -> Any:
+    """A candidate that was too narrow has not had its chance. It wins, so that it is run again."""
+    failed, best_failed = candidate.status > Status.ROUNDING, best.status > Status.ROUNDING
+    better = ~failed & (best_failed | (candidate.choice.score < best.choice.score))
+    return (better | (candidate.status == Status.TOO_NARROW)) & (best.status != Status.TOO_NARROW)
+
+
+def wins(trial: Trial, candidate: Selection, best: Selection) -> Any:
+    """Whether the trial's fit is kept. One on a new scale is, unless it predicts clearly worse."""
+    comparable = (trial.rescalings > 0) & (best.status <= Status.ROUNDING)
+    comparable &= candidate.status != Status.TOO_NARROW
+    worse = comparable & (candidate.gain < best.gain - CLEARLY_WORSE)
+    return numpy_for(best.status).where(trial.new_scale, ~worse, improves(candidate, best))
 
 
 def _hub_scale(best: Selection, before: Any) -> tuple[Any, Any]:
@@ -96,7 +120,7 @@ def following(config: Config, last: Trial, best: Selection, won: Any) -> Trial:
     xp, method, hyper = numpy_for(best.status), config.method, best.hyper
 
     has_hub, diagonal = _hub_scale(best, last.diagonal)
-    rescale = last.wanted & has_hub & last.replaces & (last.rescalings < RESCALINGS)
+    rescale = last.wanted & has_hub & last.new_scale & won & (last.rescalings < RESCALINGS)
     rescale &= (best.status <= Status.STEP_LIMIT) & method.rescales
 
     # Where a high power has won the signal is strong, and a heavily ridged pilot cannot help.

@@ -89,6 +89,23 @@ def test_a_rescaled_fit_solves_the_problem_that_it_reports_and_is_resampled_so()
     assert bootstrap(case.rows, result, draws=2).frequency[0, 1:].mean() > 0.8
 
 
+def test_a_rescaling_that_predicts_new_rows_worse_is_not_kept(monkeypatch):
+    """Forty variables follow three factors closely, and there are only forty rows to fit."""
+    rng = np.random.default_rng(1)
+    table = rng.standard_normal((2040, 128))
+    table[:, 1::2] += table[:, ::2]
+    table[:, :40] = (
+        rng.standard_normal((2040, 3)) @ rng.standard_normal((3, 40)) + table[:, :40] / 5
+    )
+
+    def log_error(precision):
+        return np.log(np.var(table[40:] @ precision / np.diag(precision), axis=0)).mean()
+
+    kept = fit(table[:40])
+    monkeypatch.setattr("sgm_jax.tuning.trials.CLEARLY_WORSE", np.inf)
+    assert log_error(kept.precision) < log_error(fit(table[:40]).precision) - 0.1
+
+
 def test_the_papers_estimator_is_still_there(x64):
     """Every default that departs from it is off, even for a table that would set them all off."""
     table, more = (3 * draw["5% of rows are noise"].rows[:, :12] for draw in DRAWS[:2])
