@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from sgm_jax.runtime import devices, host
 from sgm_jax.runtime.plan import Compute, Plan, Shape, in_float64, resize, widen
 from sgm_jax.runtime.progress import progress_bar
-from sgm_jax.runtime.sizes import round_up
+from sgm_jax.runtime.sizes import end_batch, round_up
 from sgm_jax.solver.solution import Status
 
 Indices = NDArray[np.intp]
@@ -56,6 +56,7 @@ class Batcher[R: Any]:
             for part, records in ((p, solve(p)) for p in parts) if self.in_caller else finished:
                 yield part, records
                 advance(len(part))
+        end_batch()
 
     def records(self) -> list[R]:
         chunks = sorted(self.chunks(), key=lambda chunk: chunk[0][0])

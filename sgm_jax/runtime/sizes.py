@@ -16,7 +16,7 @@ SHORTEST_GRID = 32
 BLOCKS_OF_A_FEW = 6
 # A size that follows the data gets this much room to spare.
 HEADROOM = 1.2
-# It is used again for data that fill at least this share of it.
+# It is used again for data that fill at least this share of it, or in a later batch its square.
 LEAST_FILLED = 0.5
 
 
@@ -27,15 +27,30 @@ def round_up(size: float, bits: int = 1) -> int:
     return -(-size // unit) * unit
 
 
+_batches_ended = 0
+
+
+def end_batch() -> None:
+    global _batches_ended
+    _batches_ended += 1
+
+
 @lru_cache(1024)
-def _in_use(job: Hashable) -> set[float]:
-    return set()
+def _history(job: Hashable) -> tuple[int, set[float]]:
+    """The batch in which the job was first seen, and the sizes that it has used."""
+    return _batches_ended, set()
 
 
 def reusable(needed: float, least: float, job: Hashable) -> float:
-    """A size of at least `needed`: one that this job has compiled already, if that is near."""
-    used = _in_use(job)
-    fitting = [size for size in list(used) if needed <= size <= max(needed / LEAST_FILLED, least)]
+    """A size of at least `needed`: one that this job has compiled already, if that is near.
+
+    A job's first batch leaves room above all that it needs, so that later ones compile nothing.
+    """
+    first_batch, used = _history(job)
+    new = first_batch == _batches_ended
+    smallest = HEADROOM * needed if new and needed > least else needed
+    largest = max(needed / (LEAST_FILLED if new else LEAST_FILLED**2), least)
+    fitting = [size for size in list(used) if smallest <= size <= largest]
     size = min(fitting, default=max(least, round_up(4 * HEADROOM * needed, 3) / 4))
     used.add(size)
     return size

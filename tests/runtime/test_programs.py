@@ -142,8 +142,9 @@ def test_padding_changes_no_result(monkeypatch, options):
 
 
 def test_a_size_that_follows_the_data_is_reusable():
-    first = sizes.reusable(3.9, 1, "job")
-    assert first > 3.9 and {sizes.reusable(need, 1, "job") for need in (3.5, 4.1, 4.4)} == {first}
-    assert sizes.reusable(1, 1, "sparse") == sizes.reusable(1.1, 1, "sparse")
     assert sizes.reusable(1, 6, "lone") == sizes.reusable(5.9, 6, "lone") == 6
-    assert sizes.reusable(1.5, 1, "job") < first < sizes.reusable(9, 1, "job")
+    first = {sizes.reusable(need, 1, "job") for need in (2.0, 2.45, 2.2)}
+    sizes.end_batch()
+    later = {need: sizes.reusable(need, 1, "job") for need in (1.1, 2.4, 2.9)}
+    assert all(need <= size and size in first for need, size in later.items())
+    assert sizes.reusable(9, 1, "job") > 9
